@@ -1,0 +1,1 @@
+"""Every touch of a Triton or torch private, and every version difference."""
