@@ -1,0 +1,113 @@
+"""Peers of top-k sparse attention."""
+
+from triton.experimental import gluon
+from triton.experimental.gluon import language as gl
+from triton.experimental.gluon.language.amd.cdna4 import async_copy
+from triton.experimental.gluon.language.amd.gfx1250 import tdm
+
+from triton_amd_gather.workloads.peers.softmax import (
+    KV_COPY,
+    KV_SHARED,
+    MFMA_OUTPUT,
+    MFMA_SCORES,
+    WMMA_OUTPUT,
+    WMMA_SCORES,
+    attend,
+    begin_attention,
+    end_attention,
+)
+from triton_amd_gather.workloads.peers.tiles import padded_rows, read_only, wave_uniform_rows
+
+
+@gluon.jit
+def _load_indices(indices, start, topk, BN: gl.constexpr, LAYOUT: gl.constexpr):
+    """The tile of indices at `start`, or the last tile if `start` is past the end."""
+    return gl.load(indices + gl.multiple_of(gl.minimum(start, topk - BN), BN) + gl.arange(0, BN, LAYOUT))
+
+
+@gluon.jit
+def _highest_index(indices, topk, ROWS: gl.constexpr):
+    """The highest of `topk` indices, or 0 if all are padding, as a one-element tensor in layout ROWS."""
+    LAYOUT: gl.constexpr = gl.BlockedLayout([4], [32], [4], [0])
+    highest = gl.zeros([512], gl.int32, LAYOUT)
+    for start in range(0, topk, 512):
+        positions = start + gl.arange(0, 512, LAYOUT)
+        highest = gl.maximum(highest, gl.load(indices + positions, mask=positions < topk, other=0))
+    cell = gl.allocate_shared_memory(gl.int32, [1], gl.SwizzledSharedLayout(1, 1, 1, [0]))
+    cell.store(gl.full([1], gl.max(highest, 0), gl.int32, ROWS))
+    return cell.load(ROWS)  # read from one address, so the compiler knows that it is the same in every lane
+
+
+@gluon.jit
+def _gather_rows(desc, rows, highest, tile):
+    """Gather `rows`, with `highest` in place of each negative one: as unsigned numbers those are the largest."""
+    tdm.async_gather(desc, gl.minimum(rows.to(gl.uint32), highest.to(gl.uint32)).to(gl.int32), tile)
+
+
+@gluon.jit
+def sparse_attn_gfx1250(Q, KV, Out, Idx, scale, topk, n_kv, s_kv,
+                        BM: gl.constexpr, BN: gl.constexpr, D: gl.constexpr, DESC: gl.constexpr):  # fmt: skip
+    """Indices are loaded two tiles ahead, rows one tile ahead. Needs topk to be a positive multiple of BN.
+
+    Padding reads a row that this program attends to anyway, with weight zero. A fixed row such as 0 would not do:
+    it may hold NaN, and 0 * NaN would spoil an output that the plain kernel gets right.
+    """
+    SHARED: gl.constexpr = padded_rows(BN, D, 8)
+    ROWS: gl.constexpr = wave_uniform_rows(BN)
+    KEYS: gl.constexpr = gl.SliceLayout(0, WMMA_SCORES)
+    indices, scalar_indices = Idx + gl.program_id(0) * topk, read_only(Idx, gl.program_id(0) * topk)
+    desc = tdm.make_tensor_descriptor(KV, [n_kv, D], [s_kv, 1], [BN, D], SHARED)
+    tiles = gl.allocate_shared_memory(gl.float16, [2, BN, D], SHARED)
+
+    rows = _load_indices(scalar_indices, 0, topk, BN, ROWS)
+    highest = _highest_index(indices, topk, ROWS)
+    _gather_rows(desc, rows, highest, tiles.index(0))
+    rows = _load_indices(scalar_indices, BN, topk, BN, ROWS)
+    keys = _load_indices(indices, 0, topk, BN, KEYS)
+    q, state = begin_attention(Q, BM, D, WMMA_SCORES, WMMA_OUTPUT)
+    slot = 0
+    for start in range(BN, topk, BN):  # `start` is the tile being fetched
+        tdm.async_wait(0)
+        _gather_rows(desc, rows, highest, tiles.index(slot ^ 1))
+        valid = keys >= 0
+        rows = _load_indices(scalar_indices, start + BN, topk, BN, ROWS)
+        keys = _load_indices(indices, start, topk, BN, KEYS)
+        state = attend(state, q, tiles.index(slot), tiles.index(slot), scale, valid)
+        slot ^= 1
+    tdm.async_wait(0)
+    end_attention(Out, attend(state, q, tiles.index(slot), tiles.index(slot), scale, keys >= 0))
+
+
+@gluon.jit
+def _copy_rows(KV, rows, s_kv, tile):
+    """Start one tile's copy. Padding rows go out of range, which writes zeros to LDS."""
+    offsets = rows[:, None] * s_kv + gl.arange(0, tile.shape[1], gl.SliceLayout(0, KV_COPY))[None, :]
+    async_copy.buffer_load_to_shared(tile, KV, offsets, mask=rows[:, None] >= 0)
+    async_copy.commit_group()
+
+
+@gluon.jit
+def sparse_attn_gfx950(Q, KV, Out, Idx, scale, topk, n_kv, s_kv,
+                       BM: gl.constexpr, BN: gl.constexpr, D: gl.constexpr, DESC: gl.constexpr):  # fmt: skip
+    """Indices are loaded two tiles ahead, rows one tile ahead. Needs topk to be a positive multiple of BN."""
+    gl.static_assert(BN == 64 and D == 128)
+    ROWS: gl.constexpr = gl.SliceLayout(1, KV_COPY)
+    KEYS: gl.constexpr = gl.SliceLayout(0, MFMA_SCORES)
+    indices = Idx + gl.program_id(0) * topk
+    tiles = gl.allocate_shared_memory(gl.float16, [2, BN, D], KV_SHARED)
+
+    _copy_rows(KV, _load_indices(indices, 0, topk, BN, ROWS), s_kv, tiles.index(0))
+    rows = _load_indices(indices, BN, topk, BN, ROWS)
+    keys = _load_indices(indices, 0, topk, BN, KEYS)
+    q, state = begin_attention(Q, BM, D, MFMA_SCORES, MFMA_OUTPUT)
+    slot = 0
+    for start in range(BN, topk, BN):  # `start` is the tile being fetched
+        async_copy.wait_group(0)
+        fetched, valid = rows, keys >= 0
+        rows = _load_indices(indices, start + BN, topk, BN, ROWS)  # before the copy: loads finish in order
+        keys = _load_indices(indices, start, topk, BN, KEYS)
+        _copy_rows(KV, fetched, s_kv, tiles.index(slot ^ 1))
+        state = attend(state, q, tiles.index(slot), tiles.index(slot), scale, valid)
+        slot ^= 1
+    async_copy.wait_group(0)
+    end_attention(Out, attend(state, q, tiles.index(slot), tiles.index(slot), scale, keys >= 0))

@@ -1,0 +1,42 @@
+"""Layouts and tile operations that all the peers use."""
+
+from triton.experimental import gluon
+from triton.experimental.gluon import language as gl
+from triton.experimental.gluon.language.amd.cdna4 import async_copy
+
+from triton_amd_gather.compat.gluon_language import constant_pointer
+
+NO_ROW = gl.constexpr(2**31 - 1)  # as a row bound it admits every real row; as an index it is past that bound
+
+
+@gluon.constexpr_function
+def wave_uniform_rows(rows: int) -> gl.SliceLayout:
+    """Each of four waves holds a quarter of a TDM index list, the same in every lane."""
+    return gl.SliceLayout(0, gl.BlockedLayout([1, rows // 4], [32, 1], [1, 4], [0, 1]))
+
+
+@gluon.constexpr_function
+def padded_rows(rows: int, columns: int, padding: int) -> gl.PaddedSharedLayout:
+    """A row-major LDS tile with `padding` elements after each row."""
+    return gl.PaddedSharedLayout.with_identity_for([[columns, padding]], [rows, columns], [1, 0])
+
+
+@gluon.jit
+def read_only(base, offset):
+    """base + offset as a constant int32 pointer, so that wave-uniform loads stay scalar after a barrier or DMA."""
+    return (base.to(gl.int64) + offset.to(gl.int64) * 4).to(constant_pointer(gl.int32))
+
+
+@gluon.jit
+def matmul(a, b, acc):
+    """acc + a @ b with the matrix instruction that acc's layout calls for."""
+    if isinstance(acc.type.layout, gl.amd.AMDWMMALayout):
+        return gl.amd.gfx1250.wmma(a, b, acc)
+    else:
+        return gl.amd.cdna3.mfma(a, b, acc)
+
+
+@gluon.jit
+def read_tile(tile, layout: gl.constexpr):
+    """Read an LDS tile whose DMA has already been waited for, without waiting for younger ones."""
+    return async_copy.load_shared_relaxed(tile, layout)
