@@ -1,0 +1,48 @@
+"""Creates ops."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from .core import Block, Op, Value
+from .types import bit_width, element_type, tensor_type
+
+
+class Builder:
+    """Appends ops with one location to a block. A builder's own block is detached: splice its `ops` where they go."""
+
+    def __init__(self, loc: str, block: Block | None = None) -> None:
+        self.loc = loc
+        self.block = block or Block()
+
+    @property
+    def ops(self) -> list[Op]:
+        return self.block.ops
+
+    def op(self, name: str, operands: Sequence[Value] = (), types: Sequence[str] = (), **properties: str) -> Op:
+        op = Op(name, list(operands), properties, loc=self.loc)
+        for type in types:
+            op.add_result(type)
+        return self.block.append(op)
+
+    def value(self, name: str, operands: Sequence[Value], type: str, **properties: str) -> Value:
+        return self.op(name, operands, [type], **properties).result
+
+    def constant(self, number: int, type: str) -> Value:
+        """An integer, or a tensor filled with it. For a float type, `number` is the bit pattern."""
+        element = element_type(type)
+        if element == "i1":
+            literal = "true" if number else "false"
+        else:
+            literal = str(number) if element.startswith("i") else hex(number % (1 << bit_width(element)))
+        if tensor_type(type):
+            literal = f"dense<{literal}>"
+        return self.value("arith.constant", [], type, value=literal if type == "i1" else f"{literal} : {type}")
+
+    def region(self, op: Op, *argument_types: str) -> Builder:
+        """Give `op` one more region, and return a builder for it."""
+        block = Block()
+        for type in argument_types:
+            block.add_argument(type, self.loc)
+        op.add_region(block)
+        return Builder(self.loc, block)

@@ -1,0 +1,58 @@
+"""Questions about types, which the IR keeps as text."""
+
+import re
+from dataclasses import dataclass
+from functools import lru_cache
+
+from .syntax import split_list
+
+_TENSOR = re.compile(r"tensor<((?:\d+x)*)(.*)>")
+_POINTER = re.compile(r"!tt\.ptr<([^,]*)(?:,.*)?>")
+_WIDTH = re.compile(r"(?:[su]?i|b?f)(\d+)")
+
+
+@dataclass(frozen=True)
+class TensorType:
+    shape: tuple[int, ...]
+    element: str
+    encoding: str | None = None
+
+    def __str__(self) -> str:
+        dimensions = "".join(f"{size}x" for size in self.shape)
+        return f"tensor<{dimensions}{self.element}{', ' + self.encoding if self.encoding else ''}>"
+
+
+@lru_cache(maxsize=4096)
+def tensor_type(type: str) -> TensorType | None:
+    """The parts of a tensor type, or None for any other type."""
+    match = _TENSOR.fullmatch(type)
+    if match is None:
+        return None
+    return TensorType(tuple(int(size) for size in match[1].split("x")[:-1]), *split_list(match[2]))
+
+
+def shape_of(type: str) -> tuple[int, ...]:
+    """A tensor's shape. A scalar has none."""
+    tensor = tensor_type(type)
+    return tensor.shape if tensor else ()
+
+
+def element_type(type: str) -> str:
+    tensor = tensor_type(type)
+    return tensor.element if tensor else type
+
+
+def pointee(type: str) -> str | None:
+    """What a pointer, or a tensor of pointers, points to."""
+    match = _POINTER.fullmatch(element_type(type))
+    return match[1] if match else None
+
+
+def bit_width(type: str) -> int:
+    """The bits in a scalar, or in one element of a tensor."""
+    if pointee(type):
+        return 64
+    match = _WIDTH.match(element_type(type))
+    if match is None:
+        raise ValueError(f"{type} has no bit width")
+    return int(match[1])
