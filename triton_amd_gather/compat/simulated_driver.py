@@ -1,0 +1,186 @@
+"""A Triton driver whose launches go to a Python function. It is the simulator's only contact with Triton's runtime."""
+
+import contextlib
+import functools
+import re
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from triton import knobs
+from triton.backends.amd.driver import ty_to_cpp
+from triton.backends.compiler import GPUTarget
+from triton.backends.driver import DriverBase
+from triton.runtime.driver import driver
+from triton.runtime.errors import OutOfResources
+
+_MAX_THREADS = 1024
+
+
+@dataclass(frozen=True)
+class Kernel:
+    assembly: str
+    signature: list[tuple[str, Any]]  # (name, type) of each parameter, constexprs included
+    num_warps: int
+    num_ctas: int
+    shared: int
+    descriptor_layouts: list[dict[str, Any]]
+    scratch_sizes: tuple[int, int]  # global and profile scratch for each workgroup
+
+
+@dataclass(frozen=True)
+class Device:
+    arch: str
+    warp_size: int
+    lds_bytes: int
+    compute_units: int
+    registers: int
+    threads: int
+    launch: Callable[[Kernel, tuple[int, int, int], tuple[Any, ...]], None]
+    benchmark: Callable[[Callable[[], object]], float]
+    hazard: type[Exception]  # takes a kind and a message
+
+
+# Triton gives a driver only the binary. Its load hook names the other files, so the assembly is kept from there.
+_assembly_by_hash: dict[str, str] = {}
+
+
+def _keep_assembly(module: Any, function: Any, name: str, files: dict[str, str], key: str) -> None:
+    if key not in _assembly_by_hash:
+        path = next((path for file, path in files.items() if file.endswith(".amdgcn")), None)
+        if path is None:
+            raise RuntimeError(f"Triton kept no assembly of {name} to simulate; unset TRITON_STORE_BINARY_ONLY")
+        _assembly_by_hash[key] = Path(path).read_text()
+    driver.active.loading = _assembly_by_hash[key]
+
+
+@functools.cache
+def _out_of_lds(hazard: type[Exception]) -> Any:
+    """A hazard that `triton.autotune` also knows as a configuration to skip."""
+    return type(hazard.__name__, (hazard, OutOfResources), {"__str__": Exception.__str__})
+
+
+def _active_device(name: str, arch: str) -> Device:
+    active = driver._active
+    if not isinstance(active, SimulatedDriver) or active.device.arch != arch:
+        raise RuntimeError(f"{name} was compiled for {arch}, so it must be launched inside simulate({arch!r})")
+    return active.device
+
+
+class Launcher:
+    def __init__(self, src: Any, metadata: Any) -> None:
+        self.src, self.metadata = src, metadata
+        device = _active_device(metadata.name, metadata.target.arch)
+        if metadata.shared > device.lds_bytes:
+            message = f"{metadata.name} needs {metadata.shared} bytes of LDS, but {device.arch} has {device.lds_bytes}"
+            error = _out_of_lds(device.hazard)("lds_size", message)
+            error.required, error.limit, error.name = metadata.shared, device.lds_bytes, "shared memory"
+            raise error
+
+    def __call__(
+        self, x: int, y: int, z: int, stream: Any, function: str, packed: Any, info: Any, enter: Any, leave: Any,
+        *arguments: Any,
+    ) -> None:  # fmt: skip
+        metadata = self.metadata
+        kernel = Kernel(
+            assembly=function,
+            signature=[(str(name), kind) for name, kind in self.src.signature.items()],
+            num_warps=metadata.num_warps,
+            num_ctas=metadata.num_ctas,
+            shared=metadata.shared,
+            descriptor_layouts=getattr(metadata, "tensordesc_meta", None) or [],
+            scratch_sizes=(metadata.global_scratch_size or 0, metadata.profile_scratch_size or 0),
+        )
+        device = _active_device(metadata.name, metadata.target.arch)
+        if enter is not None:
+            enter(info)
+        device.launch(kernel, (int(x), int(y), int(z)), arguments)
+        if leave is not None:
+            leave(info)
+
+
+def _benchmark(call: Callable[[], object], quantiles: Sequence[float] | None = None, **options: Any) -> Any:
+    # An autotuner keeps the first benchmarker that it is given, so this must follow the active driver.
+    if not isinstance(driver.active, SimulatedDriver):
+        return driver.active.get_benchmarker()(call, quantiles=quantiles, **options)
+    cost = driver.active.device.benchmark(call)
+    return cost if quantiles is None else [cost] * len(quantiles)
+
+
+class SimulatedDriver(DriverBase):  # type: ignore[misc]
+    launcher_cls = Launcher
+
+    def __init__(self, device: Device) -> None:
+        self.device, self.utils, self.loading = device, self, ""
+
+    @classmethod
+    def is_active(cls) -> bool:
+        return False
+
+    def get_current_target(self) -> GPUTarget:
+        return GPUTarget("hip", self.device.arch, self.device.warp_size)
+
+    def get_current_device(self) -> int:
+        """The JIT caches kernels by device, so each architecture has a number that no real device has."""
+        return 1000 + zlib.crc32(self.device.arch.encode()) % 1_000_000
+
+    def set_current_device(self, device: int) -> None:
+        pass
+
+    def get_current_stream(self, device: int | None = None) -> int:
+        return 0
+
+    def get_active_torch_device(self) -> Any:
+        import torch
+
+        return torch.device("cpu")
+
+    def map_python_to_cpp_type(self, ty: str) -> str:
+        return str(ty_to_cpp(ty))
+
+    def get_benchmarker(self) -> Callable[..., Any]:
+        return _benchmark
+
+    def get_device_properties(self, index: int) -> dict[str, Any]:
+        device = self.device
+        return {
+            "arch": device.arch,
+            "warpSize": device.warp_size,
+            "max_shared_mem": device.lds_bytes,
+            "max_num_regs": device.registers,
+            "max_threads_per_sm": device.threads,
+            "multiprocessor_count": device.compute_units,
+            "cooperativeLaunch": False,
+        }
+
+    def load_binary(self, name: str, binary: bytes, shared: int, index: int) -> tuple[None, str, int, int, int]:
+        """The function handle is the assembly. With no module, Triton has nothing to unload after we have gone."""
+        assembly = self.loading
+        metadata = assembly[assembly.rindex(".private_segment_fixed_size") :]
+        scratch, vgprs = (
+            int(re.findall(rf"\.{field}:\s+(\d+)", metadata)[0])
+            for field in ("private_segment_fixed_size", "vgpr_count")
+        )
+        return None, assembly, vgprs, scratch // 4, _MAX_THREADS
+
+    def unload_module(self, module: Any) -> None:
+        """A real device's kernel that is collected during a simulation stays loaded."""
+
+
+@contextlib.contextmanager
+def simulated_device(device: Device) -> Iterator[None]:
+    if knobs.runtime.interpret:
+        raise RuntimeError("TRITON_INTERPRET=1 compiles nothing, so there is no assembly to simulate; unset it")
+    previous = driver._active  # `driver.active` would raise on a machine with no GPU
+    outermost = not isinstance(previous, SimulatedDriver)
+    driver.set_active(SimulatedDriver(device))
+    if outermost:
+        knobs.runtime.kernel_load_start_hook.add(_keep_assembly)
+    try:
+        yield
+    finally:
+        if outermost:
+            knobs.runtime.kernel_load_start_hook.remove(_keep_assembly)
+        driver.set_active(previous)

@@ -1,0 +1,19 @@
+"""Runs the assembly that Triton compiles for an AMD GPU on the CPU, checks it for hazards and counts what it does."""
+
+from .errors import DeviceAssertionError, HazardError, SimulatorError, UnsupportedError
+from .launch import Launch
+from .machines import MACHINES
+from .session import Simulation, simulate
+
+ARCHS = tuple(MACHINES)
+
+__all__ = [
+    "ARCHS",
+    "DeviceAssertionError",
+    "HazardError",
+    "Launch",
+    "Simulation",
+    "SimulatorError",
+    "UnsupportedError",
+    "simulate",
+]

@@ -1,0 +1,95 @@
+"""Reads LLVM's `amdgcn` text: instructions with their source lines, labels, and the kernel's descriptor."""
+
+import os
+import re
+from dataclasses import dataclass
+from typing import Any
+
+import yaml
+
+from .errors import UnsupportedError
+
+# Above v255 the operand holds the low 8 bits, and LLVM prints the real register in a comment after it.
+_HIGH_REGISTER = re.compile(r"v(?:\d+|\[\d+:\d+\])(?:\.[lh])?\s*/\*(v[^*]+)\*/")
+_TOKEN = re.compile(r"(?:[^\s,\[(]|\[[^\]]*\]|\((?:[^()]|\([^()]*\))*\))+|,")
+_LABEL = re.compile(r"([\w.$]+):")
+_SOURCE = re.compile(r"([^\s:\[]+):(\d+):\d+")
+_YAML_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+
+
+@dataclass(frozen=True, eq=False)
+class Instruction:
+    text: str
+    line: int  # index into the assembly's lines
+    sources: tuple[str, ...]  # "file:line", from the innermost inlined function out to the kernel
+
+    @property
+    def opcode(self) -> str:
+        return self.text.split(None, 1)[0]
+
+    @property
+    def location(self) -> str | None:
+        """The innermost source line outside Triton's own library."""
+        library = f"{os.sep}triton{os.sep}"
+        return next((source for source in self.sources if library not in source), next(iter(self.sources), None))
+
+    def __str__(self) -> str:
+        return f"`{self.text}` ({self.location or 'no source line'}, assembly line {self.line + 1})"
+
+
+@dataclass(frozen=True)
+class Listing:
+    instructions: list[Instruction]
+    labels: dict[str, int]
+    descriptor: dict[str, int]  # the .amdhsa_ directives, without that prefix
+    metadata: dict[str, Any]  # the kernel's entry in amdhsa.kernels
+    strings: list[str]
+
+
+def split_operands(text: str) -> tuple[str, list[str], dict[str, str]]:
+    """An instruction's opcode, its comma-separated operands, and the modifiers that follow them."""
+    opcode, *tokens = _TOKEN.findall(text)
+    operands: list[str] = []
+    modifiers: dict[str, str] = {}
+    expects_operand = True
+    for token in tokens:
+        if token == ",":
+            expects_operand = True
+        elif expects_operand and not re.match(r"\w+:", token):
+            operands.append(token)
+            expects_operand = False
+        else:
+            name, _, value = token.partition(":")
+            modifiers[name] = value
+    return opcode, operands, modifiers
+
+
+def parse(assembly: str) -> Listing:
+    code, found, rest = assembly.partition(".amdgpu_metadata")
+    if not found:
+        raise UnsupportedError("the assembly has no .amdgpu_metadata section, so its arguments are unknown")
+    metadata = yaml.load(rest.partition(".end_amdgpu_metadata")[0].rstrip(), _YAML_LOADER)["amdhsa.kernels"][0]
+    paths = {
+        os.path.basename(name): os.path.join(folder, name)
+        for folder, name in re.findall(r'\.file\s+\d+\s+(?:"([^"]*)"\s+)?"([^"]*)"', code)
+    }
+    listing = Listing([], {}, {}, metadata, [])
+    sources: tuple[str, ...] = ()
+    for number, line in enumerate(code.split("\n")):
+        text, _, comment = line.partition(";")
+        text = text.strip()
+        if not text:
+            continue
+        if label := _LABEL.fullmatch(text):
+            listing.labels[label[1]] = len(listing.instructions)
+        elif text[0] != ".":
+            text = _HIGH_REGISTER.sub(r"\1", text) if "/*" in text else text
+            listing.instructions.append(Instruction(text, number, sources))
+        elif text.startswith(".loc"):
+            frames = [(os.path.basename(name), row) for name, row in _SOURCE.findall(comment) if row != "0"]
+            sources = tuple(f"{paths.get(name, name)}:{row}" for name, row in frames) or sources
+        elif directive := re.fullmatch(r"\.amdhsa_(\w+)\s+(\d+)", text):
+            listing.descriptor[directive[1]] = int(directive[2])
+        elif string := re.match(r'\s*\.asci[iz]\s+"(.*)"', line):
+            listing.strings.append(string[1])
+    return listing

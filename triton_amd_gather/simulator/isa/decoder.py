@@ -1,0 +1,270 @@
+"""Turns an instruction's operands into functions that read and write a wave, and finds its builder in the tables."""
+
+import functools
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..assembly import split_operands
+from ..errors import UnsupportedError
+from ..formats import DTYPES, FLOATS, Array
+from ..machines import Machine
+from ..memory import PRIVATE_APERTURE, SHARED_APERTURE
+from ..operation import VGPR_BIT, Operation
+from ..wave import EXEC, M0, NULL, TTMP, VCC, View, Wave, lane_flags, view_number
+
+Run = Callable[[Wave], object]
+Read = Callable[[Wave], Array]
+Write = Callable[[Wave, Array], None]
+Builder = Callable[..., Run]
+
+_NAMED = {
+    "vcc": (VCC, 2), "vcc_lo": (VCC, 1), "vcc_hi": (VCC + 1, 1), "m0": (M0, 1), "null": (NULL, 1),
+    "exec": (EXEC, 2), "exec_lo": (EXEC, 1), "exec_hi": (EXEC + 1, 1),
+    "flat_scratch": (102, 2), "flat_scratch_lo": (102, 1), "flat_scratch_hi": (103, 1),
+}  # fmt: skip
+_APERTURES = {
+    "src_shared_base": SHARED_APERTURE,
+    "src_private_base": PRIVATE_APERTURE,
+    "src_flat_scratch_base_lo": PRIVATE_APERTURE & 0xFFFFFFFF,
+    "src_flat_scratch_base_hi": PRIVATE_APERTURE >> 32,
+}
+_REGISTER = re.compile(r"(v|a|s|ttmp)(?:(\d+)|\[(\d+):(\d+)\])(?:\.([lh]))?")
+_WRAPPER = re.compile(r"(neg|abs|sext|lit|lit64)\((.*)\)")
+
+
+@dataclass(frozen=True)
+class Operand:
+    file: str  # "v", "s", or "" for a constant
+    index: int = 0
+    count: int = 1
+    half: int | None = None  # byte offset of a true16 operand
+    text: str = ""
+    wrappers: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Context:
+    machine: Machine
+    labels: dict[str, int]
+    accum_offset: int  # gfx9 keeps its accumulation registers after the ordinary ones, in one file
+    vgprs: int
+
+
+@functools.lru_cache(maxsize=4096)
+def splat(bits: int, kind: str, lanes: int) -> Array:
+    dtype = DTYPES[kind]
+    array = np.full(lanes, bits % (1 << 8 * dtype.itemsize), f"u{dtype.itemsize}").view(dtype)
+    array.flags.writeable = False
+    return array
+
+
+def constant_bits(operand: Operand, kind: str) -> int:
+    """An inline constant or literal as an operand of type `kind` sees it."""
+    text, wide = operand.text, DTYPES[kind].itemsize == 8
+    if text in _APERTURES:
+        return _APERTURES[text]
+    try:
+        if "." in text:
+            encoding = kind if kind in FLOATS else "f64" if wide else "f32"
+            return int.from_bytes(np.array(float(text), DTYPES[encoding]).tobytes(), "little")
+        value = int(text, 0)
+    except ValueError:
+        raise UnsupportedError(f"the operand {text} is not modelled") from None
+    if kind == "f64" and text.startswith("0x") and value < 2**32 and "lit64" not in operand.wrappers:
+        return value << 32  # a 32-bit literal is the high half of a double
+    return value % (2**64 if wide else 2**32)
+
+
+class Decoder:
+    """One instruction being decoded. It notes the registers that the builder reads and writes."""
+
+    def __init__(self, text: str, operation: Operation, context: Context) -> None:
+        self.operation, self.context, self.machine = operation, context, context.machine
+        self.lanes = context.machine.lanes
+        opcode, self.texts, self.modifiers = split_operands(text)
+        suffix = re.search(r"(_e32|_e64)?(_dpp|_sdwa)?$", opcode)
+        assert suffix is not None
+        self.name, self.encoding = opcode[: suffix.start()], suffix[2] or ""
+
+    @functools.cached_property
+    def operands(self) -> list[Operand]:
+        return [self.parse(text) for text in self.texts]
+
+    def parse(self, text: str, wrappers: tuple[str, ...] = ()) -> Operand:
+        if wrapper := _WRAPPER.fullmatch(text):
+            return self.parse(wrapper[2], (wrapper[1], *wrappers))
+        if text[0] == "|":
+            return self.parse(text[1:-1], ("abs", *wrappers))
+        if text[0] == "-" and not text[1].isdigit():
+            return self.parse(text[1:], ("neg", *wrappers))
+        if text in _NAMED:
+            return Operand("s", *_NAMED[text], text=text, wrappers=wrappers)
+        register = _REGISTER.fullmatch(text)
+        if register is None:
+            return Operand("", text=text, wrappers=wrappers)
+        bank, single, first, last, half = register.groups()
+        index = int(single or first) + {"a": self.context.accum_offset, "ttmp": TTMP}.get(bank, 0)
+        count = 1 if single else int(last) - int(first) + 1
+        file = "v" if bank in "va" else "s"
+        if index + count > (self.context.vgprs if file == "v" else VGPR_BIT):
+            raise UnsupportedError(f"{text} lies outside the registers that the kernel declares")
+        return Operand(file, index, count, half and 2 * (half == "h"), text, wrappers)
+
+    def flag(self, name: str) -> bool:
+        return self.modifiers.pop(name, None) is not None
+
+    def number(self, name: str, default: int = 0) -> int:
+        return int(self.modifiers.pop(name, str(default)), 0)
+
+    def numbers(self, name: str, count: int, default: int = 0) -> list[int]:
+        given = [int(digit) for digit in re.findall(r"\d+", self.modifiers.pop(name, ""))]
+        return given + [default] * (count - len(given))
+
+    def ignore(self, *names: str) -> None:
+        for name in names:
+            self.modifiers.pop(name, None)
+
+    def use(self, operand: Operand, write: bool = False, byte: int = 0, size: int | None = None) -> None:
+        if operand.file and operand.text != "null":
+            count = operand.count if size is None else -(-size // 4)
+            registers = (1 << count) - 1 << operand.index + byte // 4 + (VGPR_BIT if operand.file == "v" else 0)
+            if write:
+                self.operation.writes |= registers
+            else:
+                self.operation.reads |= registers
+
+    def view(self, operand: Operand, kind: str, byte: int = 0, axes: Any = None, write: bool = False) -> int:
+        """The number of a view on a vector operand; by default, one element for each lane."""
+        if operand.file != "v":
+            raise UnsupportedError(f"{operand.text} stands where a vector register is needed")
+        self.use(operand, write, *((byte, DTYPES[kind].itemsize) if axes is None else ()))
+        start = 4 * operand.index + (byte if operand.half is None else operand.half + byte % 2)
+        return view_number(View(kind, start, axes or ((self.lanes, 1, 0),)))
+
+    def block(self, operand: Operand, kind: str, write: bool = False) -> int:
+        """The number of a [lane, element] view on all of a vector operand."""
+        size = DTYPES[kind].itemsize
+        return self.view(operand, kind, 0, ((self.lanes, 1, 0), (4 * operand.count // size, 0, size)), write)
+
+    def scalar(self, operand: Operand, kind: str = "u32") -> Callable[[Wave], int]:
+        """Reads a scalar operand's bits as an unsigned integer."""
+        if operand.text == "src_scc":
+            return lambda w: w.scc
+        if operand.file == "v":
+            raise UnsupportedError(f"{operand.text} stands where a scalar is needed")
+        if not operand.file or operand.text == "null":
+            value = 0 if operand.file or operand.text == "off" else constant_bits(operand, kind)
+            return lambda w: value
+        self.use(operand)
+        index = operand.index
+        if operand.count == 1:
+            return lambda w: w.s[index]
+        return lambda w: w.s[index] | w.s[index + 1] << 32
+
+    def scalar_result(self, operand: Operand) -> Callable[[Wave, int], None]:
+        self.use(operand, write=True)
+        index = operand.index
+        if operand.file != "s":
+            raise UnsupportedError(f"{operand.text} stands where a scalar register is needed")
+
+        def narrow(w: Wave, value: int) -> None:
+            w.s[index] = value & 0xFFFFFFFF
+
+        def wide(w: Wave, value: int) -> None:
+            w.s[index], w.s[index + 1] = value & 0xFFFFFFFF, value >> 32 & 0xFFFFFFFF
+
+        plain = narrow if operand.count == 1 else wide
+
+        def to_exec(w: Wave, value: int) -> None:
+            plain(w, value)
+            w.set_exec((w.s[EXEC] | w.s[EXEC + 1] << 32) & w.all_lanes)
+
+        return to_exec if index >= EXEC else (lambda w, value: None) if index == NULL else plain
+
+    def lane_mask(self, operand: Operand) -> Read:
+        read, lanes = self.scalar(operand, "u64"), self.lanes
+        return lambda w: lane_flags(read(w), lanes)
+
+    @property
+    def vcc(self) -> Operand:
+        return self.parse("vcc" if self.machine.gfx9 else "vcc_lo")
+
+    @property
+    def exec(self) -> Operand:
+        return self.parse("exec" if self.machine.gfx9 else "exec_lo")
+
+    def raw_source(self, operand: Operand, kind: str, byte: int = 0) -> Read:
+        """Reads one element for each lane, `byte` bytes into any operand."""
+        lanes, shift = self.lanes, 8 * byte
+        if operand.file == "v":
+            number = self.view(operand, kind, byte)
+            return lambda w: w.v[number]
+        if not operand.file and operand.text != "src_scc":
+            value = splat(constant_bits(operand, kind) >> shift, kind, lanes)
+            return lambda w: value
+        read = self.scalar(operand)
+        return lambda w: splat(read(w) >> shift, kind, lanes)
+
+    def source(self, operand: Operand, kind: str, byte: int = 0) -> Read:
+        """As `raw_source`, with the operand's sign modifiers."""
+        return with_signs(self.raw_source(operand, kind, byte), kind, operand.wrappers)
+
+    def result(self, operand: Operand, kind: str, byte: int = 0) -> Write:
+        """Writes one element for each active lane."""
+        number = self.view(operand, kind, byte, write=True)
+
+        def write(w: Wave, value: Array) -> None:
+            if w.active is None:
+                w.v[number][...] = value
+            else:
+                np.copyto(w.v[number], value, "unsafe", w.active)
+
+        return write
+
+    def block_result(self, operand: Operand, kind: str) -> Write:
+        """Writes a [lane, element] array to the active lanes."""
+        number = self.block(operand, kind, write=True)
+        return lambda w, value: np.copyto(w.v[number], value, "unsafe", True if w.active is None else w.active[:, None])
+
+
+def with_signs(read: Read, kind: str, wrappers: tuple[str, ...]) -> Read:
+    """Apply abs and neg, which act on the sign bit whatever the operand's type."""
+    if "abs" not in wrappers and "neg" not in wrappers:
+        return read
+    dtype = DTYPES[kind]
+    bits, sign = DTYPES[f"u{8 * dtype.itemsize}"], 1 << 8 * dtype.itemsize - 1
+    keep, flip = bits.type(sign - 1 if "abs" in wrappers else 2 * sign - 1), bits.type(sign * ("neg" in wrappers))
+    return lambda w: (read(w).view(bits) & keep ^ flip).view(dtype)
+
+
+_BUILDERS: list[tuple[re.Pattern[str], str, Builder]] = []
+
+
+def instruction(pattern: str, kind: str) -> Callable[[Builder], Builder]:
+    """Register a builder for the opcodes that match. It is given the decoder and the pattern's groups."""
+
+    def register(builder: Builder) -> Builder:
+        _BUILDERS.append((re.compile(pattern), kind, builder))
+        return builder
+
+    return register
+
+
+@functools.cache
+def _find(name: str) -> tuple[str, Builder, tuple[str, ...]]:
+    for pattern, kind, builder in _BUILDERS:
+        if match := pattern.fullmatch(name):
+            return kind, builder, match.groups()
+    raise UnsupportedError(f"unknown instruction {name}")
+
+
+def build(decoder: Decoder) -> Run:
+    decoder.operation.kind, builder, groups = _find(decoder.name)
+    run = builder(decoder, *groups)
+    if decoder.modifiers:
+        raise UnsupportedError(f"the modifier {', '.join(decoder.modifiers)} of {decoder.name} is not modelled")
+    return run

@@ -1,0 +1,139 @@
+"""LDS reads, writes and atomics."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..errors import UnsupportedError
+from ..formats import Array, pack, unpack
+from ..lds import ATOMIC, Span, lane_span
+from ..wave import Wave
+from .decoder import Decoder, Operand, Run, instruction
+from .transfer import DATA, Atomic, Data
+
+# (destination lane, its element) -> (source lane, its element), as in rocjitsu's ds_transpose.h.
+TRANSPOSES: dict[str, tuple[int, int, Callable[[Array, Array], tuple[Any, Any]]]] = {
+    "b64_tr_b16": (8, 16, lambda lane, n: ((lane & ~15) + (lane >> 2 & 3) + 4 * n, lane & 3)),
+    "b64_tr_b8": (8, 8, lambda lane, n: ((lane & ~15) + (lane >> 3 & 1) + 2 * n, lane & 7)),
+    "b64_tr_b4": (8, 4, lambda lane, n: ((lane & ~15) + n, lane & 15)),
+    "b96_tr_b6": (12, 6, lambda lane, n: ((lane & ~15) + n, lane & 15)),
+    "tr16_b128": (16, 16, lambda lane, n: ((lane & ~7) + n, lane & 7)),
+    "tr8_b64": (8, 8, lambda lane, n: ((lane & ~15) + (lane >> 1 & 4) + n % 4 + n // 4 * 8, lane & 7)),
+    "tr4_b64": (8, 4, lambda lane, n: ((lane >> 1 & 8) + n % 8 + n // 8 * 16, lane & 15)),
+    "tr6_b96": (12, 6, lambda lane, n: ((lane >> 2 & 4) + n % 4 + n // 4 * 8, lane & 15)),
+}
+
+
+def _span(d: Decoder, address: Operand, offset: int, size: int, write: bool) -> Callable[[Wave], Span]:
+    number, machine = d.view(address, "u32"), d.machine
+    d.operation.queue, d.operation.stores = "ds", write
+    return lambda w: lane_span(machine, w.v[number].tobytes(), offset, w.exec, size, write)
+
+
+def _offsets(d: Decoder, pair: str | None, stride64: str | None, size: int) -> list[int]:
+    if not pair:
+        return [d.number("offset")]
+    return [d.number(name) * size * (64 if stride64 else 1) for name in ("offset0", "offset1")]
+
+
+def _account(w: Wave, d: Decoder, spans: list[Span]) -> None:
+    for span in spans:
+        if span.conflicts:
+            w.tally.bank_conflicts[d.operation] += span.conflicts
+    if w.costs is not None:
+        w.note(sum(len(span.addresses) * span.size for span in spans), sum(span.passes for span in spans))
+
+
+@instruction(rf"ds_(?:read|load)(2|_2addr)?(st64|_stride64)?_{DATA}", "lds")
+def load(d: Decoder, pair: str | None, stride64: str | None, name: str) -> Run:
+    data, operation = Data(name), d.operation
+    offsets = _offsets(d, pair, stride64, data.size)
+    locators = [_span(d, d.operands[1], offset, data.size, False) for offset in offsets]
+    targets = [data.destination(d, d.operands[0], n * data.size) for n in range(len(offsets))]
+
+    def run(w: Wave) -> None:
+        spans, accesses = [locate(w) for locate in locators], []
+        for span, deliver in zip(spans, targets, strict=True):
+            access, items = w.lds.read(w.index, operation, span)
+            accesses.append(access)
+            if span.lanes is not None:  # an active lane with the masked address reads zero
+                deliver(w, w.active, np.zeros(1, items.dtype))
+            deliver(w, span.lanes, items)
+        _account(w, d, spans)
+        w.issue(operation, tuple(accesses))
+
+    return run
+
+
+@functools.cache
+def _transposition(name: str, lanes: int) -> Array:
+    size, bits, origin = TRANSPOSES[name]
+    count = 8 * size // bits
+    lane, element = origin(np.arange(lanes)[:, None], np.arange(count))
+    return np.asarray(lane * count + element)
+
+
+@instruction(rf"ds_(?:read|load)_({'|'.join(TRANSPOSES)})", "lds")
+def load_transposed(d: Decoder, name: str) -> Run:
+    (size, bits, _), operation = TRANSPOSES[name], d.operation
+    locate, order = _span(d, d.operands[1], d.number("offset"), size, False), _transposition(name, d.lanes)
+    target = d.block(d.operands[0], "u16" if bits == 16 else "u8", write=True)
+
+    def run(w: Wave) -> None:
+        span = locate(w)
+        if span.lanes is not None:
+            raise UnsupportedError("a transposing LDS read needs every lane to be active")
+        access, items = w.lds.read(w.index, operation, span)
+        if bits == 16:
+            w.v[target][...] = items.view(np.uint16).take(order)
+        else:
+            w.v[target][...] = pack(unpack(items.view(np.uint8), bits).take(order), bits)
+        _account(w, d, [span])
+        w.issue(operation, (access,))
+
+    return run
+
+
+@instruction(rf"ds_(?:write|store)(2|_2addr)?(st64|_stride64)?_{DATA}", "lds")
+def store(d: Decoder, pair: str | None, stride64: str | None, name: str) -> Run:
+    data, operation = Data(name), d.operation
+    locators = [_span(d, d.operands[0], offset, data.size, True) for offset in _offsets(d, pair, stride64, data.size)]
+    sources = [data.source(d, operand) for operand in d.operands[1:]]
+
+    def run(w: Wave) -> None:
+        spans = [locate(w) for locate in locators]
+        accesses = [
+            w.lds.write(w.index, operation, span, source(w) if span.lanes is None else source(w)[span.lanes])
+            for span, source in zip(spans, sources, strict=True)
+        ]
+        _account(w, d, spans)
+        w.issue(operation, tuple(accesses))
+
+    return run
+
+
+@instruction(
+    r"ds_(pk_add|add|r?sub|inc|dec|min|max|and|x?or|wrxchg|storexchg|cmpst|cmpstore)(?:_num)?(_rtn)?_(\w+)", "lds"
+)
+def atomic(d: Decoder, action: str, returns: str | None, kind: str) -> Run:
+    name = "swap" if "xchg" in action else "cmpswap" if "cmp" in action else action
+    update, operation = Atomic(f"{name}_{kind}"), d.operation
+    data, (address, *values) = Data(f"b{8 * update.size}"), d.operands[bool(returns) :]
+    locate = _span(d, address, d.number("offset"), update.size, True)
+    # gfx9's cmpst takes the expected value first.
+    sources = [data.source(d, operand) for operand in (values[::-1] if action == "cmpst" else values)]
+    deliver = data.destination(d, d.operands[0]) if returns else None
+
+    def run(w: Wave) -> None:
+        span = locate(w)
+        access = w.lds.begin(w.index, operation, span, ATOMIC, None)
+        operands = [source(w) if span.lanes is None else source(w)[span.lanes] for source in sources]
+        found = update.apply(w.lds.window(span.size), span.addresses, operands)
+        _account(w, d, [span])
+        w.issue(operation, (access,))
+        if deliver:
+            deliver(w, span.lanes, found)
+
+    return run

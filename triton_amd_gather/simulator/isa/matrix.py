@@ -1,0 +1,175 @@
+"""MFMA and WMMA. Layouts follow AMD's matrix instruction calculator and its rocjitsu emulator.
+
+A lane holds one row of A, or one column of B. The groups of lanes that hold the same row take turns along k.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..errors import UnsupportedError
+from ..formats import DTYPES, Array, bits_of, unpack, values_of
+from ..wave import Wave
+from .arithmetic import saturate
+from .decoder import Decoder, Operand, Read, Run, instruction
+
+_FORMAT_CODES = ("fp8", "bf8", "fp6", "bf6", "fp4")
+_SCALE_FORMATS = {"MATRIX_SCALE_FMT_E8": "e8m0", "MATRIX_SCALE_FMT_E4M3": "fp8"}
+
+
+def _factor(d: Decoder, operand: Operand, kind: str, rows: int, depth: int, blocks: int = 1, turn: int = 0) -> Read:
+    """Reads A or B as [block, row, k]. `turn` is how many k a lane group holds in a row; by default all of its own."""
+    stored = {"xf32": "f32"}.get(kind, kind)
+    groups, bits = d.lanes // (rows * blocks), bits_of(stored)
+    each = depth // groups
+    turn = min(turn or each, each)
+    narrow = stored not in ("f32", "f64", "i8", "u8")
+    unit = stored if not narrow else "u16" if bits == 16 else "u8"
+    size, turn_bytes = DTYPES[unit].itemsize, turn * bits // 8
+    axes = (
+        (blocks, rows, 0), (rows, 1, 0), (each // turn, 0, turn_bytes), (groups, rows * blocks, 0),
+        (turn_bytes // size, 0, size),
+    )  # fmt: skip
+    number, shape = d.view(operand, unit, 0, axes), (blocks, rows, depth)
+    if kind == "xf32":  # keeps ten bits of mantissa
+        return lambda w: (w.v[number].view(np.uint32) & 0xFFFFE000).view(np.float32).reshape(shape)
+    if not narrow:
+        wide = np.float32 if kind == "f32" else np.float64
+        return lambda w: w.v[number].astype(wide, order="C").reshape(shape)
+    values = values_of(kind, d.machine.fnuz)
+    if bits < 8:
+        return lambda w: values.take(unpack(w.v[number], bits)).reshape(shape)
+    return lambda w: values.take(w.v[number]).reshape(shape)
+
+
+def _accumulator_axes(d: Decoder, kind: str, rows: int, columns: int, blocks: int) -> tuple[tuple[int, int, int], ...]:
+    """Axes that walk an accumulator in the order [block, column, row]."""
+    size, groups = DTYPES[kind].itemsize, d.lanes // columns
+    run = 8 if not d.machine.gfx9 else 1 if kind == "f64" else 4  # consecutive rows in one lane
+    if rows == 4:
+        if kind == "f64":
+            return (blocks, 4, 0), (columns, 1, 0), (4, 16, 0)
+        return (blocks, 4, 0), (columns, 1, 0), (4, 0, size)
+    return (
+        (blocks, 0, rows // groups * size), (columns, 1, 0), (rows // (run * groups), 0, run * size),
+        (groups, columns, 0), (run, 0, size),
+    )  # fmt: skip
+
+
+def _accumulate(d: Decoder, a: Read, b: Read, result: str, start: str, shape: tuple[int, int, int]) -> Run:
+    """D = A B + C, whatever EXEC holds."""
+    axes = _accumulator_axes(d, result, *shape)
+    target, lengths = d.view(d.operands[0], result, 0, axes, write=True), [axis[0] for axis in axes]
+    addend: Callable[[Wave], Any]
+    if d.operands[3].file == "v":
+        number = d.view(d.operands[3], start, 0, _accumulator_axes(d, start, *shape))
+        addend = lambda w: w.v[number]  # noqa: E731
+    else:
+        constant = d.source(d.operands[3], start)
+        addend = lambda w: constant(w)[0]  # noqa: E731
+    integer, clamp = result == "i32", d.flag("clamp")
+
+    def run(w: Wave) -> None:
+        total = np.matmul(b(w), a(w).transpose(0, 2, 1)).reshape(lengths)
+        total += addend(w)
+        w.v[target][...] = total if not integer else saturate(total, "i32") if clamp else total.astype(np.int64)
+        w.matrix += 1
+        if w.copies:
+            w.overlapped += 1
+
+    return run
+
+
+def _scaled(factor: Read, scales: Read) -> Read:
+    """`scales` gives [row, block of k]. The product is taken in fp64, where no scale can overflow."""
+
+    def read(w: Wave) -> Array:
+        values, scale = factor(w), scales(w).astype(np.float64)
+        return np.asarray((values.reshape(*scale.shape, -1) * scale[..., None]).reshape(values.shape))
+
+    return read
+
+
+@instruction(
+    r"v_mfma_(f32|i32|f64)_(\d+)x\d+x(\d+)(?:_\d+b)?_?(f16|bf16|f32|xf32|f64|i8|[fb][pf]8_[fb][pf]8)(?:_1k)?", "matrix"
+)
+def mfma(d: Decoder, result: str, side: str, k: str, kinds: str) -> Run:
+    rows, depth = int(side), int(k)
+    blocks = d.operands[0].count * 4 // DTYPES[result].itemsize * d.lanes // rows**2
+    a, b = (
+        _factor(d, operand, kind, rows, depth, blocks)
+        for operand, kind in zip(d.operands[1:3], kinds.split("_") * 2, strict=False)
+    )
+    # cbsz and abid give one block of A to a group of blocks; blgp rearranges the lanes of B.
+    group, chosen, pattern = 1 << d.number("cbsz"), d.number("abid"), d.number("blgp")
+    if group > 1:
+        a = _of_blocks(a, np.arange(blocks) // group * group + chosen)
+    if pattern:
+        lane = np.arange(blocks) * rows
+        if rows * blocks != d.lanes or (rows == 32 and pattern > 2):
+            raise UnsupportedError(f"blgp:{pattern} on {d.name} is not modelled")
+        origin = {1: lane % 32, 2: lane % 32 + 32, 3: (lane + 16) % 64}.get(pattern, lane % 16 + 16 * (pattern - 4))
+        b = _of_blocks(b, origin // rows)
+    return _accumulate(d, a, b, result, result, (rows, rows, blocks))
+
+
+def _of_blocks(factor: Read, blocks: Array) -> Read:
+    return lambda w: factor(w).take(blocks, 0)
+
+
+def _mfma_scales(d: Decoder, operand: Operand, byte: int, rows: int) -> Read:
+    """Each lane holds the scale of one row for 32 k. An inline float constant gives its exponent."""
+    read, powers = d.raw_source(operand, "u32"), values_of("e8m0")
+    shift = 23 if "." in operand.text else 8 * byte
+    return lambda w: powers.take(read(w) >> shift & 255).reshape(-1, rows).T
+
+
+@instruction(r"v_mfma_(scale_)?f32_(\d+)x\d+x(\d+)_f8f6f4", "matrix")
+def mfma_any_format(d: Decoder, scaled: str | None, side: str, k: str) -> Run:
+    rows, depth, factors = int(side), int(k), []
+    low, high = d.numbers("op_sel", 2), d.numbers("op_sel_hi", 2)
+    for n, field in enumerate(("cbsz", "blgp")):
+        kind = _FORMAT_CODES[d.number(field)]
+        factor = _factor(d, d.operands[1 + n], kind, rows, depth, turn=16 if bits_of(kind) == 8 else 32)
+        if scaled:
+            factor = _scaled(factor, _mfma_scales(d, d.operands[4 + n], low[n] + 2 * high[n], rows))
+        factors.append(factor)
+    return _accumulate(d, factors[0], factors[1], "f32", "f32", (rows, rows, 1))
+
+
+@instruction(r"v_wmma_(f32|f16|bf16|bf16f32|i32|f64)_16x16x(\d+)_(f16|bf16|f32|f64|iu8|[fb][pf]8_[fb][pf]8)", "matrix")
+def wmma(d: Decoder, result: str, k: str, kinds: str) -> Run:
+    d.ignore("matrix_a_reuse", "matrix_b_reuse")
+    names = kinds.split("_") * 2
+    if kinds == "iu8":
+        names = ["i8" if signed else "u8" for signed in d.numbers("neg_lo", 2)]
+    a, b = (_factor(d, d.operands[1 + n], names[n], 16, int(k), turn=8) for n in (0, 1))
+    result, start = ("bf16", "f32") if result == "bf16f32" else (result, result)
+    return _accumulate(d, a, b, result, start, (16, 16, 1))
+
+
+def _wmma_scales(d: Decoder, operand: Operand, side: str, count: int, rows: int) -> Read:
+    """A lane's bytes are the scales of one row, and a modifier picks the half of the wave that holds them."""
+    first = 16 * (d.modifiers.pop(f"matrix_{side}_scale", "") == "MATRIX_SCALE_ROW1") * (rows == 16)
+    name = d.modifiers.pop(f"matrix_{side}_scale_fmt", "MATRIX_SCALE_FMT_E8")
+    if name not in _SCALE_FORMATS:
+        raise UnsupportedError(f"the scale format {name} is not modelled")
+    values, read = values_of(_SCALE_FORMATS[name]), d.raw_source(operand, f"u{8 * count}")
+    if operand.file != "v":  # a scalar's low byte serves every k, and the constant 0 means no scaling
+        unscaled = operand.text == "0"
+        return lambda w: np.full((rows, 1), 1 if unscaled else values[read(w)[0] & 255])
+    return lambda w: values.take(read(w)[first : first + rows].copy().view(np.uint8).reshape(rows, count))
+
+
+@instruction(r"v_wmma_(?:scale(16|)_)?f32_16x16x128_f8f6f4", "matrix")
+def wmma_any_format(d: Decoder, scale_block: str | None) -> Run:
+    d.ignore("matrix_a_reuse", "matrix_b_reuse")
+    factors = []
+    for n, side in enumerate("ab"):
+        kind = d.modifiers.pop(f"matrix_{side}_fmt", "FP8")[-3:].lower()
+        factor = _factor(d, d.operands[1 + n], kind, 16, 128, turn=16 if bits_of(kind) == 8 else 32)
+        if scale_block is not None:
+            factor = _scaled(factor, _wmma_scales(d, d.operands[4 + n], side, 8 if scale_block else 4, 16))
+        factors.append(factor)
+    return _accumulate(d, factors[0], factors[1], "f32", "f32", (16, 16, 1))

@@ -1,0 +1,228 @@
+"""Global, flat, buffer and scratch instructions, and the per-lane copies between global memory and LDS."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..errors import HazardError, UnsupportedError
+from ..formats import POISON, Array
+from ..lds import lane_span, slot_span
+from ..memory import SCRATCH_BASE
+from ..wave import M0, Wave
+from .decoder import Decoder, Operand, Run, instruction
+from .transfer import DATA, Atomic, Data
+
+CACHE_HINTS = ("glc", "slc", "dlc", "scc", "sc0", "sc1", "nt", "nv", "th", "scope")
+
+
+class Addressing:
+    """Where each lane of one instruction points."""
+
+    def __init__(self, d: Decoder, space: str, operands: list[Operand], size: int) -> None:
+        self.size, self.immediate = size, d.number("offset")
+        self.scale = size if d.flag("scale_offset") else 1
+        self.in_scratch = space == "scratch"
+        self.resource = buffer_resource(d, operands[1]) if space == "buffer" else None
+        base = operands[-1] if len(operands) > 1 else d.parse("off")
+        self.base = d.scalar(base)
+        vector = d.parse("0") if operands[0].text == "off" else operands[0]
+        # With a scalar base, the 32-bit offset is unsigned on gfx9 and signed on gfx1250 (LLVM's SignedGVSOffset).
+        signed = self.in_scratch or (not d.machine.gfx9 and space != "buffer")
+        self.offsets = d.source(vector, "i64" if vector.count == 2 else "i32" if signed else "u32")
+        d.ignore("offen", *CACHE_HINTS)
+
+    def resolve(self, w: Wave) -> tuple[Array, Array | None]:
+        """Every lane's address, and how many of its bytes are in the buffer's range (None if all are)."""
+        if self.resource is None:
+            offsets = self.offsets(w).astype(np.int64)
+            return (offsets if self.scale == 1 else offsets * self.scale) + (self.base(w) + self.immediate), None
+        start, limit = self.resource(w)
+        offsets = (self.offsets(w) + np.uint32(self.immediate) if self.immediate else self.offsets(w)).astype(np.int64)
+        moved = self.base(w)
+        if start == SCRATCH_BASE:  # swizzled: the scalar offset counts bytes of the whole wave
+            return offsets + (SCRATCH_BASE + moved // w.lanes), None
+        # The range check is made for each dword, and includes the scalar offset.
+        limit -= moved
+        if not np.count_nonzero(offsets > limit - self.size):
+            return offsets + (start + moved), None
+        return offsets + (start + moved), np.maximum(np.minimum(limit - offsets, self.size), 0) & -min(self.size, 4)
+
+    def is_private(self, addresses: Array) -> bool:
+        return self.in_scratch or addresses.item(0) >> 32 == SCRATCH_BASE >> 32
+
+
+def buffer_resource(d: Decoder, operand: Operand) -> Callable[[Wave], tuple[int, int]]:
+    """Reads a raw buffer descriptor as (address, size in bytes)."""
+    d.use(operand)
+    first, gfx9 = operand.index, d.machine.gfx9
+
+    def read(w: Wave) -> tuple[int, int]:
+        low, high, records, flags = w.s[first : first + 4]
+        if gfx9:
+            return low | (high & 0xFFFF) << 32, records
+        return low | (high & 0x1FFFFFF) << 32, high >> 25 | records << 7 | (flags & 63) << 39
+
+    return read
+
+
+def _pieces(active: Array | None, in_range: Array | None, size: int) -> list[tuple[Any, int]]:
+    """Groups of lanes, each with the number of bytes that its lanes move."""
+    if in_range is None:
+        return [(..., size)] if active is None else [(active, size)] * bool(np.count_nonzero(active))
+    if active is not None:
+        in_range = in_range * active
+    return [(in_range == count, count) for count in set(in_range.tolist()) if count]
+
+
+def _scratch(w: Wave, addresses: Array, size: int) -> tuple[Array, Array]:
+    """The wave's spill slots as raw items, and the active lanes' positions in them."""
+    lanes = np.arange(w.lanes) if w.active is None else np.flatnonzero(w.active)
+    offsets, pitch = addresses[lanes] & 0xFFFFFFFF, 4 * w.scratch.shape[1]
+    if np.count_nonzero(offsets > pitch - size):
+        raise HazardError("global_bounds", f"access outside the {pitch} bytes of scratch that each lane has")
+    w.note(len(lanes) * size, -(-len(lanes) * size // 128))
+    return np.ndarray((w.scratch.nbytes - size + 1,), f"V{size}", w.scratch, 0, (1,)), lanes * pitch + offsets
+
+
+def _gather(w: Wave, where: Addressing, active: Array | None, mechanism: str) -> tuple[Array, int]:
+    """The raw item of each active lane, zero where it is out of range, and the number of bytes read."""
+    addresses, in_range = where.resolve(w)
+    size = where.size
+    if where.is_private(addresses):
+        slots, positions = _scratch(w, addresses, size)
+        return slots[positions], 0
+    pieces = _pieces(active, in_range, size)
+    _note(w, addresses, pieces, size)
+    if in_range is None and pieces:
+        items = w.memory.read(addresses if active is None else addresses[active], size, mechanism)
+        return items, items.nbytes
+    items, moved = np.zeros(w.lanes, f"V{size}"), 0
+    for lanes, count in pieces:
+        part = w.memory.read(addresses[lanes], count, mechanism)
+        np.ndarray(w.lanes, part.dtype, items, 0, size)[lanes] = part
+        moved += part.nbytes
+    return items if active is None else items[active], moved
+
+
+def _scatter(w: Wave, where: Addressing, active: Array | None, items: Array, mechanism: str) -> None:
+    """`items` has an entry for every lane."""
+    addresses, in_range = where.resolve(w)
+    if where.is_private(addresses):
+        slots, positions = _scratch(w, addresses, where.size)
+        slots[positions] = items if active is None else items[active]
+        return
+    pieces = _pieces(active, in_range, where.size)
+    _note(w, addresses, pieces, where.size)
+    for lanes, count in pieces:
+        part = items if count == where.size else np.ndarray(w.lanes, f"V{count}", items.copy(), 0, where.size)
+        w.memory.write(addresses[lanes], part[lanes], mechanism)
+
+
+def _note(w: Wave, addresses: Array, pieces: list[tuple[Any, int]], size: int) -> None:
+    if w.costs is not None:
+        w.note_global(np.concatenate([addresses[:0], *(addresses[lanes] for lanes, _ in pieces)]), size)
+
+
+@instruction(rf"(global|flat|buffer|scratch)_load_(lds_)?{DATA}", "vmem")
+def load(d: Decoder, space: str, to_lds: str | None, name: str) -> Run:
+    data, operation = Data(name), d.operation
+    operation.queue = "vm"
+    if to_lds or d.flag("lds"):
+        return _load_to_slots(d, Addressing(d, space, d.operands[-3 if space == "buffer" else -2 :], data.size), data)
+    where, deliver = Addressing(d, space, d.operands[1:], data.size), data.destination(d, d.operands[0])
+
+    def run(w: Wave) -> None:
+        items, _ = _gather(w, where, w.active, "register")
+        w.issue(operation)
+        deliver(w, w.active, items)
+
+    return run
+
+
+def _load_to_slots(d: Decoder, where: Addressing, data: Data) -> Run:
+    """gfx9: lane n's data lands at M0 + immediate + n * slot. An active lane that is out of range writes zeros."""
+    if not d.machine.gfx9 or data.size == 8 or (data.size > 4 and d.machine.arch != "gfx950"):
+        raise UnsupportedError(f"{d.machine.arch} has no such load of {data.size} bytes to LDS")
+    operation, slot = d.operation, 4 if data.size <= 4 else 16
+    operation.kind = "lds_dma"
+    d.use(d.parse("m0"))
+
+    def run(w: Wave) -> None:
+        items, moved = _gather(w, where, w.active, "lds_dma")
+        if data.size < 4:
+            items = items.view(f"{'i' if data.signed else 'u'}{data.size}").astype(np.uint32).view("V4")
+        elif data.size == 12:  # sources differ on the fourth dword, so nothing may rely on it
+            words = np.full((len(items), 4), POISON, np.uint32)
+            words[:, :3] = items.view(np.uint32).reshape(-1, 3)
+            items = words.view("V16")[:, 0]
+        span = slot_span(w.s[M0] + where.immediate, w.exec, slot)
+        w.issue(operation, (w.lds.write(w.index, operation, span, items),), moved)
+
+    return run
+
+
+@instruction(rf"(global|flat|buffer|scratch)_store_{DATA}", "vmem")
+def store(d: Decoder, space: str, name: str) -> Run:
+    data, operation, operands = Data(name), d.operation, list(d.operands)
+    operation.queue, operation.stores = "vm" if d.machine.gfx9 else "store", True
+    source = data.source(d, operands.pop(0 if space == "buffer" else 1))
+    where = Addressing(d, space, operands, data.size)
+
+    def run(w: Wave) -> None:
+        _scatter(w, where, w.active, source(w), "register")
+        w.issue(operation)
+
+    return run
+
+
+@instruction(r"(global|flat|buffer)_atomic_(\w+)", "vmem")
+def atomic(d: Decoder, space: str, name: str) -> Run:
+    update, operation, operands = Atomic(name), d.operation, list(d.operands)
+    returns = d.flag("glc") or d.flag("sc0") or "RETURN" in d.modifiers.get("th", "")
+    operation.queue, operation.stores = "vm" if d.machine.gfx9 or returns else "store", True
+    target = operands.pop(0) if returns and space != "buffer" else operands[0]
+    values = operands.pop(0 if space == "buffer" else 1)
+    size = update.size
+    sources = [d.view(values, f"raw{size}", byte) for byte in range(0, 4 * values.count, size)]
+    deliver = Data(f"b{8 * size}").destination(d, target) if returns else None
+    where = Addressing(d, space, operands, size)
+
+    def run(w: Wave) -> None:
+        addresses, in_range = where.resolve(w)
+        pieces = [piece for piece in _pieces(w.active, in_range, size) if piece[1] == size]
+        _note(w, addresses, pieces, size)
+        found = np.zeros(w.lanes, f"V{size}")
+        for chosen, _ in pieces:
+            for region, which, offsets in w.memory.locate(addresses[chosen], size):
+                lanes = np.arange(w.lanes)[chosen][which]
+                found[lanes] = update.apply(region.window(size), offsets, [w.v[source][lanes] for source in sources])
+                for written in (False, True):
+                    region.footprints["register", written].add(offsets, size)
+        w.issue(operation)
+        if deliver:
+            deliver(w, w.active, found if w.active is None else found[w.active])
+
+    return run
+
+
+@instruction(r"global_(load_async_to|store_async_from)_lds_b(8|32|64|128)", "lds_dma")
+def async_copy(d: Decoder, direction: str, bits: str) -> Run:
+    """gfx1250: each lane gives both addresses, and the immediate moves both."""
+    operation, operands, size, machine = d.operation, list(d.operands), int(bits) // 8, d.machine
+    operation.queue, operation.stores = "async", direction.startswith("store")
+    lds_address = d.view(operands.pop(1 if operation.stores else 0), "u32")
+    where = Addressing(d, "global", operands, size)
+
+    def run(w: Wave) -> None:
+        span = lane_span(machine, w.v[lds_address].tobytes(), where.immediate, w.exec, size, not operation.stores)
+        active = None if span.lanes is None else np.bincount(span.lanes, minlength=w.lanes) > 0
+        if operation.stores:
+            items = np.zeros(w.lanes, f"V{size}")
+            access, items[... if active is None else active] = w.lds.read(w.index, operation, span)
+            _scatter(w, where, active, items, "lds_dma")
+        else:
+            access = w.lds.write(w.index, operation, span, _gather(w, where, active, "lds_dma")[0])
+        w.issue(operation, (access,), len(span.addresses) * size)
+
+    return run

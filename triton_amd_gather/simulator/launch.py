@@ -1,0 +1,98 @@
+"""What one simulated launch did."""
+
+import functools
+import math
+from collections import Counter
+from typing import Any
+
+import numpy as np
+
+from .abi import Grid
+from .counters import Copy, Loop, Traffic, loops_by_weight, summarize_copies, summarize_loop
+from .memory import MECHANISMS, GlobalMemory, merge
+from .tally import Tally
+from .trace import WorkgroupTrace
+
+
+class Launch:
+    """Exact counts of the executed instructions. None of them is a time."""
+
+    def __init__(
+        self, tally: Tally, grid: Grid, waves: int, lds_bytes: int, memory: GlobalMemory, traces: list[WorkgroupTrace]
+    ) -> None:
+        program, metadata = tally.program, tally.program.listing.metadata
+        self.machine, self.arch = program.machine, program.machine.arch
+        self.name, self.asm = program.name, program.text
+        self.grid, self.workgroups, self.num_warps = grid, math.prod(grid), waves
+        self.vgprs: int = metadata[".vgpr_count"]
+        self.sgprs: int = metadata[".sgpr_count"]
+        self.spills: int = metadata.get(".vgpr_spill_count", 0)
+        self.scratch_bytes: int = metadata[".private_segment_fixed_size"]
+        self.lds_bytes = lds_bytes
+        self.resident_workgroups = self.machine.resident_workgroups(waves, self.vgprs, lds_bytes)
+        self.occupancy = self.resident_workgroups * waves / self.machine.simds  # waves on each SIMD
+        self.traces = traces
+
+        self.by_class: Counter[str] = Counter()
+        self.by_opcode: Counter[str] = Counter()
+        for start, count in tally.blocks.items():
+            self.by_class.update({name: n * count for name, n in program.blocks[start].classes.items()})
+            self.by_opcode.update({name: n * count for name, n in program.blocks[start].opcodes.items()})
+        self.instructions = self.by_class.total()
+        self.instructions_per_wave = self.instructions / max(self.workgroups * waves, 1)
+        self.overlap = tally.overlapped / max(self.by_class["matrix"], 1)
+        self.bank_conflicts = tally.bank_conflicts.total()
+        self.peak_bytes_in_flight = tally.peak_in_flight  # of one wave
+        self.skipped_copies = tally.skipped_copies
+        self.warnings = [f"{text}: {operation.instruction}" for operation, text in tally.warnings]
+        self.loops: list[Loop] = [summarize_loop(tally, header) for header in loops_by_weight(tally)]
+        self.copies: list[Copy] = summarize_copies(tally)
+        self._regions = [(region.name, region.storage, region.footprints) for region in memory.regions]
+        self._addresses = memory.arguments
+        for _, _, footprints in self._regions:
+            for footprint in footprints.values():
+                footprint.ranges()
+
+    @property
+    def loop(self) -> Loop | None:
+        """The main loop, or None if no loop ran."""
+        return self.loops[0] if self.loops else None
+
+    @functools.cached_property
+    def bytes_moved(self) -> dict[str, int]:
+        """Global bytes read and written, by mechanism."""
+        return {
+            mechanism: sum(prints[mechanism, write].moved for *_, prints in self._regions for write in (False, True))
+            for mechanism in MECHANISMS
+        }
+
+    def traffic(self, tensor: Any, mechanism: str | None = None) -> Traffic:
+        """What the launch did to a tensor, given as itself or by its argument's name."""
+        if mechanism not in (None, *MECHANISMS):
+            raise ValueError(f"unknown mechanism {mechanism!r}: choose from {', '.join(MECHANISMS)}")
+        if isinstance(tensor, str) and tensor not in self._addresses:
+            raise ValueError(f"{self.name} has no tensor argument {tensor!r}; it has {', '.join(self._addresses)}")
+        address = self._addresses[tensor] if isinstance(tensor, str) else tensor.data_ptr()
+        found = [
+            (storage.address - address, footprints)
+            for _, storage, footprints in self._regions
+            if 0 <= address - storage.address < max(storage.size, 1)
+        ]
+        if not found:
+            raise ValueError(f"the tensor was not an argument of this launch of {self.name}")
+        names = [mechanism] if mechanism else MECHANISMS
+        read, written = (
+            {name: sum(prints[name, write].moved for _, prints in found) for name in names} for write in (False, True)
+        )
+        read_ranges, written_ranges = (
+            merge(np.concatenate([prints[name, write].ranges() + shift for shift, prints in found for name in names]))
+            for write in (False, True)
+        )
+        return Traffic(read, written, read_ranges, written_ranges)
+
+    def __repr__(self) -> str:
+        loop = f", {self.loop.instructions} in the loop" if self.loop else ""
+        return (
+            f"<Launch {self.name} on {self.arch}, grid {self.grid}: {self.instructions_per_wave:.0f} instructions "
+            f"per wave{loop}, {self.vgprs} VGPRs, {self.lds_bytes} B of LDS>"
+        )

@@ -1,0 +1,233 @@
+"""A workgroup's LDS, and the check that its accesses are ordered.
+
+An access is live from its issue until its wave has waited for it and then passed a barrier. Two live accesses to one
+byte, not both reads, are a hazard whichever ran first, so the verdict does not depend on the order of the waves.
+Sets of bytes are Python integers with one bit for each byte.
+"""
+
+import functools
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from .banks import count_passes
+from .errors import HazardError
+from .formats import POISON, Array
+from .machines import Machine
+
+if TYPE_CHECKING:
+    from .operation import Operation
+
+READ, WRITE, ATOMIC = "read", "write", "atomic"
+# Triton masks a lane by giving it this address; the hardware drops accesses beyond the allocation.
+_MASKED_ADDRESS = 0x7FFFFFFF
+_IMMEDIATE_REACH = 1 << 16
+
+
+class Span:
+    """The bytes that one instruction touches: `size` at each address."""
+
+    __slots__ = ("addresses", "conflicts", "high", "lanes", "low", "mask", "passes", "size")
+
+    def __init__(self, addresses: Array, size: int) -> None:
+        self.addresses, self.size = addresses, size
+        self.lanes: Array | None = None  # the lanes that take part, or None for all
+        self.low = self.high = self.mask = self.passes = self.conflicts = 0
+        if len(addresses):
+            self.low, self.high = int(addresses.min()), int(addresses.max()) + size
+            if self.low >= 0 and self.high < 1 << 20:  # anything else fails the bounds check
+                touched = np.zeros(self.high - self.low, np.uint8)
+                _window(touched, size)[addresses - self.low] = np.void(b"\1" * size)
+                self.mask = int.from_bytes(np.packbits(touched, bitorder="little").tobytes(), "little") << self.low
+
+    def moved(self, offset: int) -> "Span":
+        span = object.__new__(Span)
+        span.addresses, span.low, span.high = self.addresses + offset, self.low + offset, self.high + offset
+        span.size, span.lanes, span.passes, span.conflicts = self.size, self.lanes, self.passes, self.conflicts
+        span.mask = self.mask << offset
+        return span
+
+
+def _window(data: Array, size: int) -> Array:
+    return np.ndarray((max(0, len(data) - size + 1),), f"V{size}", data, 0, (1,))
+
+
+def _active_lanes(exec_mask: int) -> Array:
+    return np.flatnonzero(np.unpackbits(np.array([exec_mask], np.uint64).view(np.uint8), bitorder="little"))
+
+
+@functools.lru_cache(maxsize=512)
+def _lane_span(machine: Machine, registers: bytes, offset: int, exec_mask: int, size: int, write: bool) -> Span:
+    lanes = _active_lanes(exec_mask)
+    addresses = (np.frombuffer(registers, np.uint32)[lanes].astype(np.int64) + offset) & 0xFFFFFFFF
+    kept = np.abs(addresses - _MASKED_ADDRESS) > _IMMEDIATE_REACH
+    lanes, span = lanes[kept], Span(addresses[kept], size)
+    span.lanes = None if len(lanes) == machine.lanes else lanes
+    span.passes, span.conflicts = count_passes(machine, lanes, span.addresses, size, write)
+    return span
+
+
+@functools.lru_cache(maxsize=2048)
+def lane_span(machine: Machine, registers: bytes, offset: int, exec_mask: int, size: int, write: bool) -> Span:
+    """The span of per-lane uint32 addresses plus an immediate. Loops repeat these, so they are cached."""
+    base = _lane_span(machine, registers, 0, exec_mask, size, write)
+    if base.mask and offset >= 0 and offset % 4 == 0:
+        return base.moved(offset)
+    return _lane_span(machine, registers, offset, exec_mask, size, write)
+
+
+@functools.lru_cache(maxsize=1024)
+def slot_span(start: int, exec_mask: int, slot: int) -> Span:
+    """The span of a gfx9 load to LDS: a fixed slot for each active lane."""
+    return Span(start + _active_lanes(exec_mask) * slot, slot)
+
+
+class Access:
+    __slots__ = ("done", "mode", "operation", "published", "span", "wave")
+
+    def __init__(self, wave: int, operation: "Operation", span: Span, mode: str) -> None:
+        self.wave, self.operation, self.span, self.mode = wave, operation, span, mode
+        self.done = False  # its wave has waited for it
+        self.published = False  # and has signalled a barrier since
+
+
+class LiveAccesses:
+    """One wave's live accesses. A repeat of an access replaces it."""
+
+    def __init__(self) -> None:
+        self.accesses: dict[tuple[Operation, Span], Access] = {}
+        self._unions: tuple[int, int] | None = (0, 0)
+
+    def add(self, access: Access) -> None:
+        self.accesses[access.operation, access.span] = access
+        self._unions = None
+
+    def drop_published(self) -> None:
+        self.accesses = {key: access for key, access in self.accesses.items() if not access.published}
+        self._unions = None
+
+    def unions(self) -> tuple[int, int]:
+        """(bytes written, bytes read)"""
+        if self._unions is None:
+            written = read = 0
+            for access in self.accesses.values():
+                if access.mode is READ:
+                    read |= access.span.mask
+                else:
+                    written |= access.span.mask
+            self._unions = written, read
+        return self._unions
+
+
+class Lds:
+    def __init__(self, size: int, waves: int) -> None:
+        self.size = size
+        self._words = np.empty(-(-size // 4), np.uint32)
+        self.bytes = self._words.view(np.uint8)[:size]
+        self._windows: dict[int, Array] = {}
+        self._waves = waves
+        self.reset()
+
+    def reset(self) -> None:
+        self._words.fill(POISON)
+        self._live = [LiveAccesses() for _ in range(self._waves)]
+        self._copies: list[list[Access]] = [[] for _ in range(self._waves)]  # DMA that may be unfinished
+        self._direct: list[list[Access]] = [[] for _ in range(self._waves)]  # DS accesses that may be unfinished
+        self._wave = -1
+        self._foreign_written = self._foreign_read = 0
+
+    def window(self, size: int) -> Array:
+        if size not in self._windows:
+            self._windows[size] = _window(self.bytes, size)
+        return self._windows[size]
+
+    def signal(self, wave: int) -> None:
+        for access in self._live[wave].accesses.values():
+            access.published = access.done
+
+    def pass_barrier(self) -> None:
+        for live in self._live:
+            live.drop_published()
+        self._wave = -1
+
+    def read(self, wave: int, operation: "Operation", span: Span) -> tuple[Access, Array]:
+        return self.begin(wave, operation, span, READ, None), self.window(span.size)[span.addresses]
+
+    def write(self, wave: int, operation: "Operation", span: Span, data: Array) -> Access:
+        access = self.begin(wave, operation, span, WRITE, data)
+        self.window(span.size)[span.addresses] = data
+        return access
+
+    def begin(self, wave: int, operation: "Operation", span: Span, mode: str, data: Array | None) -> Access:
+        """Check an access against the live ones, and make it live."""
+        if span.high > self.size and len(span.addresses):
+            message = f"access outside LDS: it reaches byte {span.high - 1}, and the kernel has {self.size} bytes"
+            raise HazardError("lds_bounds", message)
+        if wave != self._wave:
+            self._switch_to(wave)
+        access = Access(wave, operation, span, mode)
+        if span.mask & self._foreign_written or (mode is not READ and span.mask & self._foreign_read):
+            for other, live in enumerate(self._live):
+                if other != wave:
+                    self._check(access, list(live.accesses.values()), data)
+        copies, direct = self._copies[wave], self._direct[wave]
+        _drop_finished(copies)
+        _drop_finished(direct)
+        if copies:
+            self._check(access, copies, data)
+        if operation.queue == "ds":  # one wave's DS instructions run in order
+            direct.append(access)
+        else:
+            self._check(access, direct, data)
+            copies.append(access)
+        self._live[wave].add(access)
+        return access
+
+    def _switch_to(self, wave: int) -> None:
+        self._wave, self._foreign_written, self._foreign_read = wave, 0, 0
+        for other, live in enumerate(self._live):
+            if other != wave and live.accesses:
+                written, read = live.unions()
+                self._foreign_written |= written
+                self._foreign_read |= read
+
+    def _check(self, new: Access, others: list[Access], data: Array | None) -> None:
+        span, low, high = new.span, new.span.low, new.span.high
+        changed = None
+        for old in others:
+            if old.span.high <= low or old.span.low >= high or (old.mode is new.mode and new.mode is not WRITE):
+                continue
+            shared = old.span.mask & span.mask
+            if not shared or (old.wave == new.wave and (old.done or _land_in_order(old, new))):
+                continue
+            if old.mode is WRITE and data is not None:
+                # Triton lets waves that hold copies of a value all store it; no order can change the result.
+                changed = self._changed_by(span, data) if changed is None else changed
+                shared &= changed
+            if shared:
+                raise _hazard(old, new, (shared & -shared).bit_length() - 1)
+
+    def _changed_by(self, span: Span, data: Array) -> int:
+        before = self.bytes[span.low : span.high]
+        after = before.copy()
+        _window(after, span.size)[span.addresses - span.low] = data
+        return int.from_bytes(np.packbits(after != before, bitorder="little").tobytes(), "little") << span.low
+
+
+def _drop_finished(accesses: list[Access]) -> None:
+    if accesses and accesses[0].done:
+        accesses[:] = [access for access in accesses if not access.done]
+
+
+def _land_in_order(old: Access, new: Access) -> bool:
+    """One wave's TDM loads, and its gfx9 loads to LDS, finish in issue order. gfx1250's per-lane copies need not."""
+    return old.mode is new.mode and old.operation.queue == new.operation.queue != "async"
+
+
+def _hazard(old: Access, new: Access, byte: int) -> HazardError:
+    verbs = {READ: "read", WRITE: "written", ATOMIC: "updated"}
+    what = f"LDS byte {byte} is {verbs[new.mode]} while it is being {verbs[old.mode]} by"
+    if old.wave == new.wave:
+        return HazardError("lds_wait", f"missing wait: {what} this wave's {old.operation.instruction}")
+    missing = "no barrier lies between them" if old.done else "that wave did not wait for it before a barrier"
+    return HazardError("lds_race", f"LDS race: {what} wave {old.wave}'s {old.operation.instruction}; {missing}")

@@ -1,0 +1,95 @@
+"""A kernel's assembly as basic blocks, decoded when first reached, and its loops."""
+
+import functools
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from . import assembly, isa
+from .errors import UnsupportedError
+from .machines import Machine
+from .operation import Operation
+from .wave import Wave
+
+_BRANCHES = ("s_branch", "s_cbranch")
+_EXITS = ("s_endpgm", "s_trap", "s_setpc", "s_set_pc")
+
+
+@dataclass(frozen=True)
+class Block:
+    operations: list[Operation]
+    # (registers that no load may still be writing, what to do, the operation). A load checks its own destination.
+    steps: list[tuple[int, Callable[[Wave], object], Operation]]
+    end: int
+    opcodes: Counter[str]
+    classes: Counter[str]
+
+
+class Program:
+    def __init__(self, text: str, machine: Machine) -> None:
+        self.text, self.machine = text, machine
+        self.listing = listing = assembly.parse(text)
+        self.name: str = listing.metadata[".name"]
+        self.entry = listing.labels[self.name]
+        self.vgprs = max(listing.descriptor.get("next_free_vgpr", 0), listing.metadata[".vgpr_count"], 1)
+        self._context = isa.Context(machine, listing.labels, listing.descriptor.get("accum_offset", 0), self.vgprs)
+        starts = {self.entry, len(listing.instructions)}
+        for index, instruction in enumerate(listing.instructions):
+            if instruction.text.startswith((*_BRANCHES, *_EXITS, "s_barrier")):
+                starts.add(index + 1)
+            if instruction.text.startswith(_BRANCHES):
+                starts.add(listing.labels.get(instruction.text.split()[-1], index + 1))
+        ordered = sorted(starts)
+        self._ends = dict(zip(ordered, ordered[1:], strict=False))
+        self.blocks: dict[int, Block] = {}
+
+    def decode(self, start: int) -> Block:
+        if start not in self._ends:
+            raise UnsupportedError("the wave ran past the last instruction")
+        end = self._ends[start]
+        operations = [isa.decode(instruction, self._context) for instruction in self.listing.instructions[start:end]]
+        steps = [(op.reads if op.queue else op.reads | op.writes, op.run, op) for op in operations]
+        opcodes, classes = Counter(op.instruction.opcode for op in operations), Counter(op.kind for op in operations)
+        self.blocks[start] = Block(operations, steps, end, opcodes, classes)
+        return self.blocks[start]
+
+    def _successors(self, start: int) -> list[int]:
+        end = self._ends[start]
+        last = self.listing.instructions[end - 1].text
+        following = [] if last.startswith((*_EXITS, "s_branch")) else [end]
+        if last.startswith(_BRANCHES):
+            following.append(self.listing.labels.get(last.split()[-1], end))
+        return [block for block in following if block in self._ends]
+
+    @functools.cached_property
+    def loops(self) -> dict[int, frozenset[int]]:
+        """The blocks of each natural loop, by its header."""
+        predecessors: dict[int, list[int]] = {self.entry: []}
+        latches: dict[int, list[int]] = {}
+        stack, open_blocks = [(self.entry, self._successors(self.entry))], {self.entry}
+        while stack:
+            block, remaining = stack[-1]
+            if not remaining:
+                open_blocks.remove(stack.pop()[0])
+                continue
+            successor = remaining.pop()
+            if successor in open_blocks:
+                latches.setdefault(successor, []).append(block)
+            elif successor not in predecessors:
+                stack.append((successor, self._successors(successor)))
+                open_blocks.add(successor)
+            predecessors.setdefault(successor, []).append(block)
+        loops = {}
+        for header, work in latches.items():
+            body = {header}
+            while work:
+                if (block := work.pop()) not in body:
+                    body.add(block)
+                    work += predecessors[block]
+            loops[header] = frozenset(body)
+        return loops
+
+
+@functools.lru_cache(maxsize=16)
+def load_program(text: str, machine: Machine) -> Program:
+    return Program(text, machine)

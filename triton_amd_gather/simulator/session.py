@@ -1,0 +1,104 @@
+"""`simulate`: while it is open, Triton launches run on the simulator."""
+
+import contextlib
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from ..compat.simulated_driver import Device, Kernel, simulated_device
+from .abi import Argument, Grid, Pointer
+from .arguments import flatten, pointer_to
+from .errors import HazardError, UnsupportedError
+from .execute import WAVE_ORDERS, Options, run_grid
+from .launch import Launch
+from .machines import Machine, machine_for
+from .memory import Storage
+from .program import load_program
+from .progress import progress_bar
+
+_MAX_GRID = (2**31 - 1, 2**16, 2**16)
+
+
+class Simulation:
+    """`launches` gets one entry for each launch that finishes."""
+
+    def __init__(self, machine: Machine, options: Options, edit: Callable[[str], str] | None) -> None:
+        self.arch, self.edit = machine.arch, edit
+        self.launches: list[Launch] = []
+        self._machine, self._options = machine, options
+        self._exposed: dict[Storage, Any] = {}
+
+    def expose(self, *tensors: Any) -> None:
+        """Let kernels reach tensors that are not their arguments, through `data_ptr()` values."""
+        for tensor in tensors:
+            self._exposed[pointer_to("of expose", tensor).storage] = tensor
+
+    def _launch(self, kernel: Kernel, grid: Grid, values: tuple[Any, ...]) -> None:
+        if not all(0 <= size <= limit for size, limit in zip(grid, _MAX_GRID, strict=True)):
+            raise ValueError(f"the grid {grid} must lie between (0, 0, 0) and {_MAX_GRID}")
+        if kernel.num_ctas != 1:
+            raise UnsupportedError(f"clusters are not modelled, and the launch has num_ctas={kernel.num_ctas}")
+        program = load_program(self.edit(kernel.assembly) if self.edit else kernel.assembly, self._machine)
+        layouts, arguments = iter(kernel.descriptor_layouts), list[Argument]()
+        for (name, kind), value in zip(kernel.signature, values, strict=True):
+            arguments += flatten(name, kind, value, layouts, kernel.num_warps)
+        buffers = [np.zeros(size * math.prod(grid), np.uint8) for size in kernel.scratch_sizes]
+        for name, buffer in zip(("global scratch", "profile scratch"), buffers, strict=True):
+            storage = Storage(buffer.ctypes.data, buffer.size)
+            arguments.append(Pointer(name, storage, storage.address, 0) if buffer.size else bytes(8))
+        with progress_bar(f"{program.name} on {self.arch}", math.prod(grid)) as advance:
+            launch = run_grid(
+                program, grid, kernel.num_warps, kernel.shared, arguments, list(self._exposed), self._options, advance
+            )
+        self.launches.append(launch)
+
+    def _benchmark(self, call: Callable[[], object]) -> float:
+        """What `triton.autotune` minimises."""
+        first = len(self.launches)
+        call()
+        return sum(launch.instructions for launch in self.launches[first:])
+
+
+@contextlib.contextmanager
+def simulate(
+    arch: str,
+    *,
+    wave_order: str = "forward",
+    max_instructions: int = 5_000_000,
+    straddle: bool = False,
+    edit: Callable[[str], str] | None = None,
+    traced_workgroups: int = 4,
+) -> Iterator[Simulation]:
+    """Compile Triton launches for `arch`, and interpret their assembly on CPU tensors.
+
+    Args:
+        arch: "gfx90a", "gfx942", "gfx950" or "gfx1250".
+        wave_order: how a workgroup's waves take turns between barriers: "forward", "reverse", or "skewed" (seeded
+            random, block by block). Hazards are found in any order.
+        max_instructions: a workgroup that runs more wave-instructions than this is reported as a runaway loop.
+        straddle: place the middle of every tensor on a 4 GiB address line, to expose a dropped carry.
+        edit: maps a kernel's assembly to the text that runs in its place.
+        traced_workgroups: how many workgroups of each launch, evenly spaced, keep a trace for the timing model.
+    """
+    machine = machine_for(arch)
+    if wave_order not in WAVE_ORDERS:
+        raise ValueError(f"unknown wave_order {wave_order!r}: choose from {', '.join(WAVE_ORDERS)}")
+    for name, value in (("max_instructions", max_instructions), ("traced_workgroups", traced_workgroups)):
+        if not isinstance(value, int) or value < 1:
+            raise ValueError(f"{name} must be a positive integer, not {value!r}")
+    simulation = Simulation(machine, Options(wave_order, max_instructions, straddle, traced_workgroups), edit)
+    device = Device(
+        arch=arch,
+        warp_size=machine.lanes,
+        lds_bytes=machine.lds_bytes,
+        compute_units=machine.compute_units,
+        registers=machine.vgprs_per_simd * machine.simds * machine.lanes,
+        threads=machine.waves_per_simd * machine.simds * machine.lanes,
+        launch=simulation._launch,
+        benchmark=simulation._benchmark,
+        hazard=HazardError,
+    )
+    with simulated_device(device):
+        yield simulation

@@ -1,0 +1,161 @@
+"""One wave's registers and its queues of unfinished memory instructions."""
+
+import functools
+from collections import deque
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from .errors import HazardError
+from .formats import DTYPES, POISON, Array
+from .lds import Access, Lds
+from .machines import Machine
+from .memory import GlobalMemory
+from .operation import VGPR_BIT, Operation
+
+if TYPE_CHECKING:
+    from .tally import Tally
+
+VCC, TTMP, M0, NULL, EXEC = 106, 108, 124, 125, 126
+QUEUES = ("vm", "store", "ds", "smem", "async", "tensor")
+_CACHE_LINE = 128
+
+
+class View(NamedTuple):
+    """A typed window on the vector registers. Each axis is (length, step in lanes, step in bytes)."""
+
+    type: str
+    byte: int
+    axes: tuple[tuple[int, int, int], ...]
+
+
+_VIEWS: dict[View, int] = {}
+_VIEW_LIST: list[View] = []
+
+
+def view_number(view: View) -> int:
+    """A small integer for `view`, which is quicker to look up than the view."""
+    if view not in _VIEWS:
+        _VIEWS[view] = len(_VIEW_LIST)
+        _VIEW_LIST.append(view)
+    return _VIEWS[view]
+
+
+class RegisterFile(dict[int, Array]):
+    """Vector registers by view number. They are stored lane by lane, so every operand is a strided array."""
+
+    def __init__(self, lanes: int, registers: int) -> None:
+        # An odd number of cache lines for each lane keeps the lanes of one register in different cache sets.
+        self.words = np.empty((lanes, (registers // 16 + 1 | 1) * 16), np.uint32)
+
+    def __missing__(self, number: int) -> Array:
+        kind, byte, axes = _VIEW_LIST[number]
+        strides = [lanes * self.words.strides[0] + step for _, lanes, step in axes]
+        self[number] = np.ndarray([axis[0] for axis in axes], DTYPES[kind], self.words, byte, strides)
+        return self[number]
+
+
+@functools.lru_cache(maxsize=4096)
+def lane_flags(mask: int, lanes: int) -> Array:
+    return np.unpackbits(np.array([mask], np.uint64).view(np.uint8), count=lanes, bitorder="little").view(bool)
+
+
+def lane_bits(flags: Array) -> int:
+    return int.from_bytes(np.packbits(flags, bitorder="little").tobytes(), "little")
+
+
+class Wave:
+    def __init__(
+        self, index: int, machine: Machine, vgprs: int, scratch: int, memory: GlobalMemory, lds: Lds, tally: "Tally"
+    ) -> None:
+        self.index, self.machine, self.memory, self.lds, self.tally = index, machine, memory, lds, tally
+        self.lanes = machine.lanes
+        self.all_lanes = (1 << machine.lanes) - 1
+        self.v = RegisterFile(machine.lanes, vgprs)
+        self.scratch = np.empty((machine.lanes, -(-scratch // 4)), np.uint32)
+        self.reset(0, False)
+
+    def reset(self, entry: int, traced: bool) -> None:
+        self.v.words.fill(POISON)
+        self.scratch.fill(POISON)
+        self.s = [POISON] * VGPR_BIT
+        self.s[NULL] = 0
+        self.scc = 0
+        self.mode = 0
+        self.active: Array | None = None  # EXEC as flags, or None when every lane is on
+        self.set_exec(self.all_lanes)
+        self.next = entry  # index of the next instruction
+        self.signalled = self.waiting = self.ended = False
+        self.queues: dict[str, deque[tuple[Operation, Any, int, int]]] = {queue: deque() for queue in QUEUES}
+        self.loading = dict.fromkeys(QUEUES, 0)  # registers that each queue will still write
+        self.pending = 0  # their union
+        self.matrix = self.overlapped = 0  # matrix instructions run, and those run with a copy to LDS in flight
+        self.copies = self.bytes_in_flight = 0
+        self.path: list[tuple[int, int]] = []  # (first instruction, `overlapped`) of each block run
+        self.costs: list[tuple[int, int]] | None = [] if traced else None
+
+    def set_exec(self, mask: int) -> None:
+        self.exec = mask
+        self.s[EXEC], self.s[EXEC + 1] = mask & 0xFFFFFFFF, mask >> 32
+        self.active = None if mask == self.all_lanes else lane_flags(mask, self.lanes)
+
+    def note_global(self, addresses: Array, size: int) -> None:
+        """Record a global access for the trace: its bytes and cache lines."""
+        if self.costs is not None:
+            lines = len(set((addresses // _CACHE_LINE).tolist())) * -(-size // _CACHE_LINE)
+            self.costs.append((len(addresses) * size, lines))
+
+    def note(self, size: int, units: int) -> None:
+        if self.costs is not None:
+            self.costs.append((size, units))
+
+    def issue(self, operation: Operation, accesses: tuple[Access, ...] = (), copied: int = -1) -> None:
+        """Queue a memory instruction. Its effect is applied at once, since any use before the wait is an error.
+
+        `copied` is the size of a DMA.
+        """
+        queue, registers = operation.queue, operation.writes
+        assert queue is not None
+        if registers:
+            if registers & self.pending:
+                # A later load on the same in-order queue may overwrite an earlier one.
+                others = [mask for name, mask in self.loading.items() if name != queue or queue == "smem"]
+                if clash := registers & functools.reduce(int.__or__, others):
+                    raise self.early_use(clash)
+            self.loading[queue] |= registers
+            self.pending |= registers
+        if copied >= 0 and not operation.stores:
+            self.copies += 1
+            self.bytes_in_flight += copied
+            self.tally.peak_in_flight = max(self.tally.peak_in_flight, self.bytes_in_flight)
+        self.queues[queue].append((operation, accesses, self.matrix, copied))
+
+    def wait(self, name: str, allowed: int) -> None:
+        queue = self.queues[name]
+        if len(queue) <= allowed or (allowed and self._unordered(name)):
+            return
+        for _ in range(len(queue) - allowed):
+            operation, accesses, matrix, copied = queue.popleft()
+            for access in accesses:
+                access.done = True
+            if copied >= 0:
+                self.tally.copies[operation, self.matrix - matrix, copied] += 1
+                if not operation.stores:
+                    self.copies -= 1
+                    self.bytes_in_flight -= copied
+        if self.loading[name]:
+            registers = 0
+            for entry in queue:
+                registers |= entry[0].writes
+            self.pending ^= self.loading[name] ^ registers
+            self.loading[name] = registers
+
+    def _unordered(self, name: str) -> bool:
+        """Scalar loads return in any order, and so do gfx1250's async loads against its async stores."""
+        return name == "smem" or (name == "async" and len({entry[0].stores for entry in self.queues[name]}) > 1)
+
+    def early_use(self, registers: int) -> HazardError:
+        bit = (registers & -registers).bit_length() - 1
+        name = f"v{bit - VGPR_BIT}" if bit >= VGPR_BIT else f"s{bit}"
+        load = next(entry[0] for queue in self.queues.values() for entry in queue if entry[0].writes >> bit & 1)
+        return HazardError("register", f"missing wait: {name} is used before the wait for {load.instruction}")
