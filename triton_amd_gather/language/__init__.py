@@ -1,0 +1,8 @@
+"""`row_view`, `gather` and `scatter`: calls that expand to ordinary masked pointer operations plus a mark."""
+
+from triton_amd_gather.compat.language_hook import install
+from triton_amd_gather.language.calls import gather, row_view, scatter
+
+__all__ = ["gather", "row_view", "scatter"]
+
+install()  # The entry point has done this already, unless TRITON_BACKENDS_IN_TREE kept it from loading.
