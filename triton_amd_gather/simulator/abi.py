@@ -76,11 +76,12 @@ class Dispatch:
         hidden |= {"dynamic_lds_size": lds, "hostcall_buffer": HOSTCALL_BASE}
         segment = _kernel_arguments(program, [_encode(argument, memory) for argument in arguments], hidden)
         packet = struct.pack("<6H5I32x", 0, 3, threads, 1, 1, 0, grid[0] * threads % 2**32, *grid[1:], 0, lds)
+        memory.argument_segment = memory.allocate("the kernel arguments", segment)
         user_registers = {
             "private_segment_buffer": struct.pack("<QII", SCRATCH_BASE, 0xFFFFFFFF, 0),
             "dispatch_ptr": struct.pack("<Q", memory.allocate("the dispatch packet", packet)),
             "queue_ptr": bytes(8),
-            "kernarg_segment_ptr": struct.pack("<Q", memory.allocate("the kernel arguments", segment)),
+            "kernarg_segment_ptr": struct.pack("<Q", memory.argument_segment),
             "dispatch_id": bytes(8),
             "flat_scratch_init": bytes(8),
             "private_segment_size": bytes(4),

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import os
 from collections import Counter
 from typing import Any
 
@@ -11,6 +12,8 @@ from .abi import Grid
 from .counters import Copy, Loop, Traffic, loops_by_weight, summarize_copies, summarize_loop
 from .memory import MECHANISMS, GlobalMemory, merge
 from .tally import Tally
+from .timing import Modelled, model
+from .timing.timeline import draw
 from .trace import WorkgroupTrace
 
 
@@ -89,6 +92,26 @@ class Launch:
             for write in (False, True)
         )
         return Traffic(read, written, read_ranges, written_ranges)
+
+    def model(self, resident: int | None = None) -> Modelled:
+        """Modelled cycles for each workgroup. By default as many share a compute unit as fit, as in a large grid."""
+        if resident is None:
+            resident = self.resident_workgroups
+        if not 1 <= resident <= self.resident_workgroups:
+            raise ValueError(f"resident must be from 1 to {self.resident_workgroups} for {self.name}, not {resident}")
+        return model(self.machine, self._some_traces(), resident)
+
+    def timeline(self, path: str | os.PathLike[str] | None = None, axes: Any = None) -> Any:
+        """Draw the first workgroup's modelled DMA and matrix work. Returns the figure, and saves it to `path`."""
+        figure = draw(self.machine, self._some_traces()[0], f"{self.name} on {self.arch}", axes)
+        if path is not None:
+            figure.savefig(path)
+        return figure
+
+    def _some_traces(self) -> list[WorkgroupTrace]:
+        if not self.traces:
+            raise ValueError(f"the grid of {self.name} was empty, so there is nothing to model")
+        return self.traces
 
     def __repr__(self) -> str:
         loop = f", {self.loop.instructions} in the loop" if self.loop else ""

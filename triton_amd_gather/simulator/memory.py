@@ -83,6 +83,7 @@ class GlobalMemory:
     def __init__(self, straddle: bool) -> None:
         self.regions: list[Region] = []
         self.arguments: dict[str, int] = {}  # host addresses by name
+        self.argument_segment = 0
         self._bases: list[int] = []
         self._straddle = straddle
         self._owned: list[Array] = []

@@ -1,6 +1,7 @@
 """A kernel's assembly as basic blocks, decoded when first reached, and its loops."""
 
 import functools
+import itertools
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -40,7 +41,7 @@ class Program:
             if instruction.text.startswith(_BRANCHES):
                 starts.add(listing.labels.get(instruction.text.split()[-1], index + 1))
         ordered = sorted(starts)
-        self._ends = dict(zip(ordered, ordered[1:], strict=False))
+        self._ends = dict(itertools.pairwise(ordered))
         self.blocks: dict[int, Block] = {}
 
     def decode(self, start: int) -> Block:

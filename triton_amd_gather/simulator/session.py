@@ -3,6 +3,7 @@
 import contextlib
 import math
 from collections.abc import Callable, Iterator
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -55,10 +56,15 @@ class Simulation:
         self.launches.append(launch)
 
     def _benchmark(self, call: Callable[[], object]) -> float:
-        """What `triton.autotune` minimises."""
+        """What `triton.autotune` minimises: modelled cycles of the busiest compute unit. Trials leave no launch."""
         first = len(self.launches)
         call()
-        return sum(launch.instructions for launch in self.launches[first:])
+        trials, self.launches[first:] = self.launches[first:], []
+        cycles = 0.0
+        for launch in trials:
+            if share := -(-launch.workgroups // self._machine.compute_units):
+                cycles += share * fmean(launch.model(min(share, launch.resident_workgroups)).cycles.values())
+        return cycles
 
 
 @contextlib.contextmanager

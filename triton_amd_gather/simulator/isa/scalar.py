@@ -235,7 +235,7 @@ def load(d: Decoder, buffer: str | None, dwords: str | None, kind: str | None, b
         wanted = max(0, min(size, limit - at))
         # The hardware drops the low bits of the address.
         data = w.memory.read_scalar(start + at & -min(size, 4), wanted) if wanted else b""
-        w.note(size, 1)
+        w.note(size, int(not 0 <= start - w.memory.argument_segment < 4096))
         w.issue(operation)
         w.s[first:last] = [word & 0xFFFFFFFF for word in layout.unpack(data.ljust(size, b"\0"))]
 

@@ -81,7 +81,7 @@ def _scratch(w: Wave, addresses: Array, size: int) -> tuple[Array, Array]:
     offsets, pitch = addresses[lanes] & 0xFFFFFFFF, 4 * w.scratch.shape[1]
     if np.count_nonzero(offsets > pitch - size):
         raise HazardError("global_bounds", f"access outside the {pitch} bytes of scratch that each lane has")
-    w.note(len(lanes) * size, -(-len(lanes) * size // 128))
+    w.note(len(lanes) * size, 0)
     return np.ndarray((w.scratch.nbytes - size + 1,), f"V{size}", w.scratch, 0, (1,)), lanes * pitch + offsets
 
 

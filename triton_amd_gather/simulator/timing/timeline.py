@@ -1,0 +1,38 @@
+"""Draws one workgroup's modelled DMA against its matrix work."""
+
+from typing import Any
+
+from ..machines import Machine
+from ..trace import WorkgroupTrace
+from .parameters import scenarios
+from .replay import ComputeUnit
+
+# activity -> (legend, colour, top and height within a wave's row)
+_STYLES = {
+    "dma": ("DMA in flight", "#0072B2", -0.42, 0.26),
+    "load": ("register load in flight", "#56B4E9", -0.14, 0.14),
+    "matrix": ("matrix unit", "#D55E00", 0.02, 0.26),
+    "stall": ("stalled", "#BBBBBB", 0.30, 0.10),
+}
+
+
+def draw(machine: Machine, trace: WorkgroupTrace, title: str, axes: Any = None) -> Any:
+    """Returns the matplotlib figure. The workgroup has the compute unit to itself, in the middle scenario."""
+    try:
+        from matplotlib.figure import Figure
+    except ModuleNotFoundError as error:
+        raise ModuleNotFoundError("a timeline needs matplotlib: pip install 'triton-amd-gather[plot]'") from error
+    scenario, waves = scenarios(machine)[1 if machine.gfx9 else 2], len(trace.waves)
+    unit = ComputeUnit(machine, scenario, [wave.steps() for wave in trace.waves], resident=1, record=True)
+    end = unit.run()
+    if axes is None:
+        axes = Figure(figsize=(11, 1.6 + 0.5 * waves), layout="constrained").subplots()
+    for activity, (label, colour, top, height) in _STYLES.items():
+        for wave in range(waves):
+            bars = [(i.start, i.end - i.start) for i in unit.intervals or [] if i[1:3] == (wave, activity)]
+            axes.broken_barh(bars, (wave + top, height), color=colour, linewidth=0, label=None if wave else label)
+    axes.set(xlim=(0, end), ylim=(waves - 0.5, -0.5), yticks=range(waves), ylabel="wave")
+    axes.set_xlabel(f"modelled cycles, assuming a latency of {scenario.latency} and {scenario.bandwidth} bytes a cycle")
+    axes.set_title(f"{title} (modelled)", loc="left", parse_math=False)
+    axes.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=4, frameon=False, fontsize="small")
+    return axes.figure
