@@ -52,7 +52,7 @@ def _tdm_descriptor(name: str, descriptor: Any, layout: dict[str, Any], waves: i
     fields += zip((128 + 112, 128 + 128, 128 + 144, 384 + 112, 512 + 80), reversed(block), strict=False)
     fields += zip((128 + 160, 128 + 208, 384 + 64, 512), reversed(descriptor.strides[:-1]), strict=False)
     bits = sum(value << position for position, value in fields)
-    return Embedded(bits.to_bytes(80, "little"), 8, pointer_to(name, descriptor.base))
+    return Embedded(bits.to_bytes(48 if len(block) <= 2 else 80, "little"), 8, pointer_to(name, descriptor.base))
 
 
 def flatten(name: str, kind: Any, value: Any, layouts: Iterator[dict[str, Any]], waves: int) -> Iterator[Argument]:

@@ -12,6 +12,8 @@ from .errors import UnsupportedError
 # Above v255 the operand holds the low 8 bits, and LLVM prints the real register in a comment after it.
 _HIGH_REGISTER = re.compile(r"v(?:\d+|\[\d+:\d+\])(?:\.[lh])?\s*/\*(v[^*]+)\*/")
 _TOKEN = re.compile(r"(?:[^\s,\[(]|\[[^\]]*\]|\((?:[^()]|\([^()]*\))*\))+|,")
+# The distance to a function, or to the target of a long branch.
+CODE_DISTANCE = re.compile(r"([\w.$]+)@rel(?:32|64)|\(?(\.LBB\w+)-")
 _LABEL = re.compile(r"([\w.$]+):")
 _SOURCE = re.compile(r"([^\s:\[]+):(\d+):\d+")
 _YAML_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
@@ -43,7 +45,6 @@ class Listing:
     labels: dict[str, int]
     descriptor: dict[str, int]  # the .amdhsa_ directives, without that prefix
     metadata: dict[str, Any]  # the kernel's entry in amdhsa.kernels
-    strings: list[str]
 
 
 def split_operands(text: str) -> tuple[str, list[str], dict[str, str]]:
@@ -73,7 +74,7 @@ def parse(assembly: str) -> Listing:
         os.path.basename(name): os.path.join(folder, name)
         for folder, name in re.findall(r'\.file\s+\d+\s+(?:"([^"]*)"\s+)?"([^"]*)"', code)
     }
-    listing = Listing([], {}, {}, metadata, [])
+    listing = Listing([], {}, {}, metadata)
     sources: tuple[str, ...] = ()
     for number, line in enumerate(code.split("\n")):
         text, _, comment = line.partition(";")
@@ -90,6 +91,4 @@ def parse(assembly: str) -> Listing:
             sources = tuple(f"{paths.get(name, name)}:{row}" for name, row in frames) or sources
         elif directive := re.fullmatch(r"\.amdhsa_(\w+)\s+(\d+)", text):
             listing.descriptor[directive[1]] = int(directive[2])
-        elif string := re.match(r'\s*\.asci[iz]\s+"(.*)"', line):
-            listing.strings.append(string[1])
     return listing

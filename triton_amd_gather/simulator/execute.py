@@ -1,5 +1,6 @@
 """Runs a grid: one workgroup at a time, and in it one wave at a time up to the next barrier."""
 
+import linecache
 import math
 import random
 from collections.abc import Callable
@@ -8,10 +9,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from .abi import Argument, Dispatch, Grid
-from .errors import HazardError, SimulatorError
+from .errors import DeviceAssertionError, HazardError, SimulatorError, UnsupportedError
 from .launch import Launch
 from .lds import Lds
-from .memory import GlobalMemory, Storage
+from .memory import GlobalMemory, HostCallError, Storage
 from .operation import Operation
 from .program import Program
 from .tally import Tally
@@ -89,6 +90,9 @@ class Workgroup:
                     f"runaway loop: the workgroup has run more than {self.options.max_instructions:,} instructions. "
                     "If it is meant to, raise simulate(..., max_instructions=)",
                 )
+        except HostCallError:
+            stopped = DeviceAssertionError("device assertion failed") if "s_trap" in program.text else None
+            raise self._located(stopped or UnsupportedError("printing is not modelled"), wave, operation) from None
         except SimulatorError as error:
             raise self._located(error, wave, operation) from None
 
@@ -97,6 +101,9 @@ class Workgroup:
         if operation is not None:
             error.instruction, error.location = operation.instruction.text, operation.instruction.location
             error.context = f"\n  at {operation.instruction}"
+            path, _, line = (error.location or ":0").rpartition(":")
+            if source := linecache.getline(path, int(line)).strip():
+                error.context += f"\n    {source}"
         error.context += (
             f"\n  in wave {wave.index} of workgroup {self.position} of {self.program.name} on {wave.machine.arch}"
         )

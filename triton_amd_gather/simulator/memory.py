@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .errors import DeviceAssertionError, HazardError
+from .errors import HazardError
 from .formats import Array
 
 MECHANISMS = ("tdm", "lds_dma", "register", "scalar")
@@ -20,6 +20,10 @@ SCRATCH_BASE = 1 << 36  # gfx90a reaches its spill slots through a buffer descri
 HOSTCALL_BASE = 2 << 36  # where a kernel would ask the host to print
 SHARED_APERTURE = 3 << 36
 PRIVATE_APERTURE = SCRATCH_BASE
+
+
+class HostCallError(Exception):
+    """The kernel reached for the buffer through which it prints."""
 
 
 def merge(ranges: Array) -> Array:
@@ -124,7 +128,7 @@ class GlobalMemory:
 
     def _outside(self, address: int, size: int) -> Exception:
         if 0 <= address - HOSTCALL_BASE < _PAGE:
-            return DeviceAssertionError("the kernel called the host, as a failed tl.device_assert or a print does")
+            return HostCallError()
         near = min(self.regions, key=lambda region: abs(address - region.base))
         where = f"address {address % 2**64:#x}"
         if abs(address - near.base) < _SPACING // 2:

@@ -13,7 +13,9 @@ from .operation import Operation
 from .wave import Wave
 
 _BRANCHES = ("s_branch", "s_cbranch")
-_EXITS = ("s_endpgm", "s_trap", "s_setpc", "s_set_pc")
+_JUMPS = ("s_setpc", "s_set_pc")
+_EXITS = ("s_endpgm", "s_trap", *_JUMPS)
+_RESUMING = ("s_barrier", "s_swappc", "s_swap_pc")
 
 
 @dataclass(frozen=True)
@@ -34,19 +36,17 @@ class Program:
         self.entry = listing.labels[self.name]
         self.vgprs = max(listing.descriptor.get("next_free_vgpr", 0), listing.metadata[".vgpr_count"], 1)
         self._context = isa.Context(machine, listing.labels, listing.descriptor.get("accum_offset", 0), self.vgprs)
-        starts = {self.entry, len(listing.instructions)}
+        starts = {len(listing.instructions), *(at for name, at in listing.labels.items() if not name.startswith(".Lt"))}
         for index, instruction in enumerate(listing.instructions):
-            if instruction.text.startswith((*_BRANCHES, *_EXITS, "s_barrier")):
+            if instruction.text.startswith((*_BRANCHES, *_EXITS, *_RESUMING)):
                 starts.add(index + 1)
-            if instruction.text.startswith(_BRANCHES):
-                starts.add(listing.labels.get(instruction.text.split()[-1], index + 1))
         ordered = sorted(starts)
         self._ends = dict(itertools.pairwise(ordered))
         self.blocks: dict[int, Block] = {}
 
     def decode(self, start: int) -> Block:
         if start not in self._ends:
-            raise UnsupportedError("the wave ran past the last instruction")
+            raise UnsupportedError("the wave ran outside the code")
         end = self._ends[start]
         operations = [isa.decode(instruction, self._context) for instruction in self.listing.instructions[start:end]]
         steps = [(op.reads if op.queue else op.reads | op.writes, op.run, op) for op in operations]
@@ -60,7 +60,16 @@ class Program:
         following = [] if last.startswith((*_EXITS, "s_branch")) else [end]
         if last.startswith(_BRANCHES):
             following.append(self.listing.labels.get(last.split()[-1], end))
+        elif last.startswith(_JUMPS):
+            texts = " ".join(instruction.text for instruction in self.listing.instructions[max(0, end - 5) : end])
+            following += [self.listing.labels[label] for _, label in assembly.CODE_DISTANCE.findall(texts) if label]
         return [block for block in following if block in self._ends]
+
+    @functools.cached_property
+    def own_blocks(self) -> range:
+        """Where the kernel's own blocks start. Any others belong to functions that it calls."""
+        ends = [at for name, at in self.listing.labels.items() if name.startswith(".Lfunc_end") and at > self.entry]
+        return range(self.entry, min(ends, default=len(self.listing.instructions)))
 
     @functools.cached_property
     def loops(self) -> dict[int, frozenset[int]]:

@@ -32,10 +32,11 @@ class Tally:
         blocks = [start for start, _ in wave.path]
         self.blocks.update(blocks)
         self.overlapped += wave.overlapped
+        own = self.program.own_blocks
         for header, body in self.program.loops.items():
             begun = None
             for position, block in enumerate(blocks):
-                if begun is not None and (block == header or block not in body):
+                if begun is not None and (block == header or (block not in body and block in own)):
                     overlapped = wave.path[position][1] - wave.path[begun][1]
                     iteration = Iteration(wave.index, tuple(blocks[begun:position]), overlapped, block == header)
                     self.iterations.setdefault(header, Counter())[iteration] += 1

@@ -12,7 +12,7 @@ class Step(NamedTuple):
 
     operation: Operation
     bytes: int  # moved by the whole wave
-    units: int  # 128-byte cache lines of global memory; none for spills and kernel arguments; for DS, passes over the banks
+    units: int  # 128-byte cache lines (none for spills and kernel arguments), or passes over the LDS banks
 
 
 @dataclass(frozen=True)

@@ -142,6 +142,28 @@ def branch(d: Decoder, condition: str | None) -> Run:
     return run
 
 
+@instruction(r"s_get_?pc_[bi]64", "salu")
+def get_program_counter(d: Decoder) -> Run:
+    """Code addresses are instruction numbers here. LLVM only adds a distance to this, so both count from zero."""
+    write = d.scalar_result(d.operands[0])
+    return lambda w: write(w, 0)
+
+
+@instruction(r"s_(set|swap)_?pc_[bi]64", "branch")
+def jump(d: Decoder, action: str) -> Run:
+    read, link = d.scalar(d.operands[-1]), d.scalar_result(d.operands[0] if action == "swap" else d.parse("null"))
+    # What Triton calls to print a failed assertion; it would wait for a host that is not there.
+    reporters = {index for name, index in d.context.labels.items() if name.startswith("__triton_assert_fail")}
+
+    def run(w: Wave) -> None:
+        following, w.next = w.next, read(w)
+        link(w, following)
+        if w.next in reporters:
+            raise DeviceAssertionError("device assertion failed")
+
+    return run
+
+
 def _field(text: str) -> tuple[str, int, int]:
     name, *place = (part.strip() for part in text.removeprefix("hwreg(").rstrip(")").split(","))
     offset, width = map(int, place or ("0", "32"))

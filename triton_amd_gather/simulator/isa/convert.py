@@ -54,7 +54,19 @@ def widen(d: Decoder, scaled: str | None, packed: str | None, wide: str, narrow:
 
 @instruction(rf"v_cvt_scale_pk(8|16)_{_WIDE}_{_NARROW}", "valu")
 def widen_by_block_scale(d: Decoder, count: str, wide: str, narrow: str) -> Run:
-    raise UnsupportedError(f"{d.name} is not modelled")
+    """gfx1250: lanes 0-15 hold the scale bytes for both halves of the wave (Triton's ScaledUpcastToLLVM.cpp)."""
+    bits, selector, lane = bits_of(narrow), d.number("scale_sel"), np.arange(d.lanes)
+    if selector not in ((0, 8) if bits == 8 else (0,)):
+        raise UnsupportedError(f"scale_sel:{selector} of {d.name} is not modelled")
+    shifts = (8 * (lane // 16) * (bits < 8 or selector == 8)).astype(np.uint32)
+    read, scales = _bytes(d, d.operands[1], 0, int(count) * bits // 8), d.source(d.operands[2], "u32")
+    values, powers, write = values_of(narrow), values_of("e8m0"), d.block_result(d.operands[0], wide)
+
+    def run(w: Wave) -> None:
+        scale = powers.take(scales(w)[lane % 16] >> shifts & 255).astype(np.float64)
+        write(w, values.take(unpack(read(w), bits)) * scale[:, None])
+
+    return run
 
 
 def _encode(values: Array, narrow: str, fnuz: bool, saturating: bool) -> Array:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..assembly import split_operands
+from ..assembly import CODE_DISTANCE, split_operands
 from ..errors import UnsupportedError
 from ..formats import DTYPES, FLOATS, Array
 from ..machines import Machine
@@ -95,6 +95,8 @@ class Decoder:
         return [self.parse(text) for text in self.texts]
 
     def parse(self, text: str, wrappers: tuple[str, ...] = ()) -> Operand:
+        if (distance := CODE_DISTANCE.match(text)) and (label := distance[1] or distance[2]) in self.context.labels:
+            return Operand("", text="0" if "@hi" in text or ">>" in text else str(self.context.labels[label]))
         if wrapper := _WRAPPER.fullmatch(text):
             return self.parse(wrapper[2], (wrapper[1], *wrappers))
         if text[0] == "|":
@@ -204,7 +206,9 @@ class Decoder:
             number = self.view(operand, kind, byte)
             return lambda w: w.v[number]
         if not operand.file and operand.text != "src_scc":
-            value = splat(constant_bits(operand, kind) >> shift, kind, lanes)
+            # gfx1250 reads a bf16 inline constant as the fp32 one (LLVM's BF16InlineConstFromUpperFP32).
+            encoding = "f32" if kind == "bf16" and not self.machine.gfx9 else kind
+            value = splat(constant_bits(operand, encoding) >> shift, kind, lanes)
             return lambda w: value
         read = self.scalar(operand)
         return lambda w: splat(read(w) >> shift, kind, lanes)

@@ -1,7 +1,5 @@
 """VOP3P: two operations in each lane, mixed-precision FMA and dot products."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from ..errors import UnsupportedError
@@ -13,11 +11,9 @@ from .vector import with_output_modifiers
 
 
 def _element(d: Decoder, operand: Operand, kind: str, high: int, negate: int) -> Read:
-    # gfx1250 gives both halves of packed fp32 the same 32-bit scalar. Its bf16 constants are the top of an fp32 one.
+    # gfx1250 gives both halves of packed fp32 the same 32-bit scalar.
     if not d.machine.gfx9 and operand.file != "v" and DTYPES[kind].itemsize == 4:
         high = 0
-    if not d.machine.gfx9 and kind == "bf16" and "." in operand.text and not operand.file:
-        operand, high = operand if high else replace(operand, text="0"), 0
     return with_signs(d.raw_source(operand, kind, high * DTYPES[kind].itemsize), kind, ("neg",) * negate)
 
 
