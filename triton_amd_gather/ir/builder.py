@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from .core import Block, Op, Value
+from .syntax import quote
 from .types import bit_width, element_type, tensor_type
 
 
@@ -38,6 +39,10 @@ class Builder:
         if tensor_type(type):
             literal = f"dense<{literal}>"
         return self.value("arith.constant", [], type, value=literal if type == "i1" else f"{literal} : {type}")
+
+    def intrinsic(self, name: str, args: Sequence[Value], *result: str) -> Op:
+        sizes = {"op_bundle_sizes": "array<i32>", "operandSegmentSizes": f"array<i32: {len(args)}, 0>"}
+        return self.op("llvm.call_intrinsic", args, result, intrin=quote(name), **sizes)
 
     def region(self, op: Op, *argument_types: str) -> Builder:
         """Give `op` one more region, and return a builder for it."""

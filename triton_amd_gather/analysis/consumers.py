@@ -1,0 +1,64 @@
+"""What reads a loaded tile."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from ..ir import Module, Op, Value, bit_width, shape_of
+
+Users = Mapping[Value, list[Op]]
+DOTS = ("tt.dot", "tt.dot_scaled")
+_ELEMENTWISE = ("arith.", "math.", "tt.fp_to_fp", "tt.bitcast", "tt.clampf", "tt.precise_", "ttg.convert_layout")
+_RESHAPING = ("tt.trans", "tt.reshape", "tt.broadcast", "tt.expand_dims", "tt.join", "tt.split", "ttg.fp4_to_fp")
+
+
+@dataclass(frozen=True)
+class Reader:
+    """How a matrix instruction's operand comes out of LDS."""
+
+    along_row: bool
+    """Whether the reduction runs along the tile's contiguous dimension. If not, reads transpose."""
+    size: int
+    """The instruction's M or N: that many lanes take one row or column each."""
+    k_width: int
+    """The elements along the reduction that a lane holds in a run."""
+
+
+def is_elementwise(op: Op) -> bool:
+    return op.name.startswith(_ELEMENTWISE)
+
+
+def feeds_dot(tile: Value, users: Users) -> bool:
+    """Whether the tile becomes a matrix operand or its scale, through casts, arithmetic or branches."""
+    seen, stack = {tile}, [tile]
+    while stack:
+        value = stack.pop()
+        for op in users.get(value, ()):
+            if op.name in DOTS:
+                if value is not op.operands[2]:
+                    return True
+            elif is_elementwise(op) or op.name.startswith((*_RESHAPING, "amdg.scaled_upcast", "ttg.local_")):
+                stack.extend(set(op.results) - seen)
+            elif op.name == "scf.yield" and op.block.parent is not None and op.block.parent.name == "scf.if":
+                stack.extend({op.block.parent.results[op.operands.index(value)]} - seen)
+            seen.update(stack)
+    return False
+
+
+def readers(tile: Value, column_axis: int, users: Users, module: Module) -> tuple[Reader, ...]:
+    found: dict[Reader, None] = {}
+    seen, stack = set(), [(tile, column_axis)]
+    while stack:
+        value, axis = stack.pop()
+        type = module.expand(value.type)
+        operand = re.search(r"dot_op<\{opIdx = (\d), .*instrShape = \[(\d+), (\d+).*kWidth = (\d+)", type)
+        if operand:
+            side = int(operand[1])
+            found[Reader(axis == 1 - side, int(operand[2 + side]), int(operand[4]))] = None
+            continue
+        for op in users.get(value, ()):
+            keeps_shape = is_elementwise(op) and bit_width(op.results[0].type) > 1
+            if (keeps_shape or op.name == "tt.trans") and op not in seen and len(shape_of(op.results[0].type)) == 2:
+                seen.add(op)
+                stack.append((op.results[0], axis if keeps_shape else 1 - axis))
+    return tuple(found)

@@ -1,0 +1,76 @@
+"""Which ops may write global memory, and when.
+
+Triton has no `restrict`: two pointer arguments may be one tensor. So every write may alias every load.
+"""
+
+from functools import cached_property
+
+from ..ir import Op
+
+_WRITERS = ("store", "atomic", "scatter", "descriptor_reduce", "tt.call")
+_LOOPS = ("scf.for", "scf.while")
+
+
+def may_write(op: Op) -> bool:
+    if op.name in ("tt.elementwise_inline_asm", "tt.extern_elementwise"):
+        return op.get("pure") != "true"
+    return any(word in op.name for word in _WRITERS) and not op.name.startswith("ttg.local_")
+
+
+def is_volatile(load: Op) -> bool:
+    """`volatile=True` or the `.cv` cache modifier: the load must read memory at its own place in the program."""
+    return load.get("isVolatile") == "true" or cache_modifier(load) == "cv"
+
+
+_CACHE_MODIFIERS = ("", "", "ca", "cg", "wb", "cs", "wt", "cv")
+
+
+def cache_modifier(op: Op) -> str:
+    """Triton 3.8 numbers the modifier, and 3.9 names it inside a cache policy."""
+    if op.get("cache"):
+        return _CACHE_MODIFIERS[op.integer("cache")]
+    words = (op.get("cachePolicy") or "").replace(",", " ").replace(">", " ").split()
+    return next((word for word in words if word in _CACHE_MODIFIERS), "")
+
+
+class Effects:
+    def __init__(self, function: Op) -> None:
+        self.function = function
+
+    @cached_property
+    def position(self) -> dict[Op, int]:
+        return {op: i for i, op in enumerate(self.function.nested())}
+
+    @cached_property
+    def writes(self) -> list[Op]:
+        return [op for op in self.position if may_write(op)]
+
+    def barrier_to_prefetch(self, loop: Op) -> Op | None:
+        """An op in `loop` that loads of a later iteration must not overtake."""
+        return next((op for op in loop.nested() if may_write(op) or is_volatile(op)), None)
+
+    def written_before(self, op: Op) -> bool:
+        """Whether a write may have run before `op` starts. A function that is not the kernel cannot tell."""
+        return self.function.get("sym_visibility") == '"private"' or self.written_between(None, op)
+
+    def written_between(self, first: Op | None, second: Op) -> bool:
+        """Whether a write may run after the latest `first` and before `second` starts."""
+        around_first = set(first.ancestors()) if first else set()
+        loops = [op for op in second.ancestors() if op.name in _LOOPS and op not in around_first]
+        start, end = self.position[first] if first else -1, self.position[second]
+        if len(self.function.regions[0]) > 1 and (first is None or _top(first).block is not _top(second).block):
+            # Blocks are not in program order, but a write in one that returns at once comes before no other block.
+            return any(
+                self.position[write] < end if _top(write).block is _top(second).block else _leads_on(write)
+                for write in self.writes
+            ) or any(may_write(op) for loop in loops[-1:] for op in loop.nested())
+        return any(start < self.position[w] < end or (loops and loops[-1] in w.ancestors()) for w in self.writes)
+
+
+def _top(op: Op) -> Op:
+    """The op directly in the function that holds `op`."""
+    return next(outer for outer in (op, *op.ancestors()) if outer.block.parent and outer.block.parent.name == "tt.func")
+
+
+def _leads_on(op: Op) -> bool:
+    return bool(_top(op).block.ops[-1].successors)

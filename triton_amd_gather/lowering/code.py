@@ -1,0 +1,127 @@
+"""The code that a lowering writes: a few statements over scalar expressions, run by every thread.
+
+It says nothing of when it runs. The pipeline binds `SLOT` and the loop's iteration, and emits it once for each place.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from ..analysis import algebra as a
+from ..analysis.expr import STEPS, THREADS, Expr, Facts, node
+from ..planning.layout import log2
+from ..planning.plan import Copy, Launch
+
+SLOT = a.variable("slot", STEPS, 63)
+"""The ring buffer that a tile goes to."""
+
+Counter = Literal["tensor", "async", "vector"]
+
+
+@dataclass(frozen=True)
+class Call:
+    intrinsic: str
+    args: tuple[Expr, ...]
+
+
+@dataclass(frozen=True)
+class Zero:
+    """Writes `size` zero bytes to LDS."""
+
+    address: Expr
+    size: int
+
+
+@dataclass(frozen=True)
+class If:
+    condition: Expr
+    then: Sequence[Statement]
+    otherwise: Sequence[Statement] = ()
+
+
+@dataclass(frozen=True)
+class Repeat:
+    """Runs `body` for each value of `counter`, from 0 to its highest."""
+
+    counter: Expr
+    body: Sequence[Statement]
+
+
+Statement = Call | Zero | If | Repeat
+
+
+@dataclass(frozen=True)
+class Transfer:
+    copy: Copy
+    issue: Sequence[Statement]
+    finish: Sequence[Statement]
+    """Runs after this wave's wait, and before the barrier that shows the tile to the other waves."""
+    counter: Counter
+    count: int
+    """How many instructions on that counter every wave issues at least."""
+    checks_live: bool = False
+    """Whether `issue` itself touches no global memory for an iteration that the loop does not reach."""
+
+
+def expressions(statements: Sequence[Statement]) -> Iterator[Expr]:
+    for statement in statements:
+        match statement:
+            case Call(_, args):
+                yield from args
+            case Zero(address, _):
+                yield address
+            case If(condition, then, otherwise):
+                yield condition
+                yield from expressions([*then, *otherwise])
+            case Repeat(_, body):
+                yield from expressions(body)
+
+
+def call(intrinsic: str, type: str, *args: Expr) -> Expr:
+    return node("call", type, args, f"llvm.{intrinsic}")
+
+
+def pointer(address: Expr, space: int) -> Expr:
+    return node("pointer", f"!llvm.ptr<{space}>", (address,))
+
+
+def vector(*elements: Expr) -> Expr:
+    return node("vector", f"vector<{len(elements)}xi32>", elements)
+
+
+def read_lane(x: Expr, lane: Expr | int) -> Expr:
+    """`x` as one lane has it, in a scalar register."""
+    if not x.deps & THREADS:
+        return x
+    result = call("amdgcn.readlane", x.type, x, a.const(lane) if isinstance(lane, int) else lane)
+    return node("assume", x.type, (result,), Facts(x.low, x.high, x.zeros))
+
+
+def ballot(condition: Expr) -> Expr:
+    """One bit for each lane of a 32-lane wave."""
+    return a.const(-condition.data) if condition.op == "const" else call("amdgcn.ballot", "i32", condition)
+
+
+def wait(counter: Counter, outstanding: int) -> Call:
+    if counter != "vector":
+        return Call(f"llvm.amdgcn.s.wait.{counter}cnt", (a.const(outstanding, "i16"),))
+    # gfx9's s_waitcnt has vmcnt in bits 15:14 and 3:0. The ones between leave the other counters alone.
+    return Call("llvm.amdgcn.s.waitcnt", (a.const(outstanding >> 4 << 14 | 0xF70 | outstanding & 15),))
+
+
+@dataclass(frozen=True)
+class Threads:
+    """Who is running."""
+
+    lane: Expr
+    wave: Expr
+
+    @staticmethod
+    def of(launch: Launch) -> Threads:
+        thread = a.variable("thread", THREADS, launch.threads - 1)
+        bits = log2(launch.target.wave_size)
+        first = call("amdgcn.readfirstlane", "i32", thread)
+        wave = a.low_bits(a.shift_right(first, bits), log2(launch.waves))
+        return Threads(node("andi", "i32", (thread, a.const(launch.target.wave_size - 1))), wave)

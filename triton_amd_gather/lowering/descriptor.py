@@ -1,0 +1,66 @@
+"""gfx1250's TDM descriptor, as the four register groups of one instruction. The layout is in docs/hardware.md."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ..analysis import algebra as a
+from ..analysis.expr import Expr
+from ..planning.layout import log2
+from .code import Call, vector
+
+ALL_ROWS = a.const(-1)
+"""A row bound that admits every index that the lowerings make."""
+
+
+@dataclass(frozen=True)
+class Descriptor:
+    address: Expr
+    lds: Expr
+    element_bytes: int
+    stride: Expr
+    """In elements, 64-bit and not negative."""
+    tile_columns: Expr
+    tile_rows: Expr
+    column_bound: Expr
+    row_bound: Expr
+    """Past either bound, a load writes zeros to LDS and a store writes nothing."""
+    indices: Sequence[Expr] = ()
+    """The dwords of a gather or scatter's row list. Without them, rows are evenly spaced."""
+    index_bits: int = 32
+    interval: int = 0
+    padding: int = 0
+
+    def load(self) -> Call:
+        return Call("llvm.amdgcn.tensor.load.to.lds", self._groups())
+
+    def store(self) -> Call:
+        return Call("llvm.amdgcn.tensor.store.from.lds", self._groups())
+
+    def _groups(self) -> tuple[Expr, ...]:
+        zero = a.const(0)
+        mode = 1 | (1 << 31 | (self.index_bits == 32) << 30 if self.indices else 0)
+        high = a.binary("ori", a.low_bits(_high(self.address), 25), 2 << 30)
+        options = log2(self.element_bytes) << 16
+        if self.padding:
+            options |= 1 << 20 | log2(self.interval // 8) << 22 | self.padding // 4 - 1 << 25
+        shape = (
+            a.const(options),
+            _halves(zero, self.column_bound),
+            _halves(a.shift_right(self.column_bound, 16), self.row_bound),
+            _halves(a.shift_right(self.row_bound, 16), self.tile_columns),
+            self.tile_rows,
+            a.resize(self.stride, "i32"),
+            a.low_bits(_high(self.stride), 16),
+            zero,
+        )
+        indices = [*self.indices, *[zero] * (8 - len(self.indices))]
+        first = vector(a.const(mode), self.lds, a.resize(self.address, "i32"), high)
+        return first, vector(*shape), vector(*indices[:4]), vector(*indices[4:]), vector(*[zero] * 8), zero
+
+
+def _high(x: Expr) -> Expr:
+    return a.resize(a.shift_right(x, 32), "i32")
+
+
+def _halves(low: Expr, high: Expr) -> Expr:
+    return a.binary("ori", low, a.mul(high, 1 << 16))

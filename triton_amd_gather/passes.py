@@ -1,0 +1,40 @@
+"""The pass order: recognize, plan, lower, pipeline, verify."""
+
+from dataclasses import dataclass
+
+from .ir import Module
+from .marks import Mark, describe, find_marks
+from .pipeline.in_place import build_in_place
+from .pipeline.lds import resolve_addresses
+from .pipeline.ring import build_ring
+from .planning.plan import Launch, Ring
+from .planning.planner import find_sites, plan
+from .report import Site
+from .verify import verify
+
+
+@dataclass(frozen=True)
+class Outcome:
+    sites: list[Site]
+    lds_bytes: int
+    """The most LDS that one ring or copy takes. Zero if the module is unchanged."""
+
+
+def lower_gathers(module: Module, marks: list[Mark], launch: Launch, lds_budget: int) -> Outcome:
+    """Rewrite TTGIR in which matrix layouts are chosen and no loop is pipelined yet."""
+    marked = find_marks(module, marks)
+    plans = [(f, plan(module, f, find_sites(f, marked, launch.mode), launch, lds_budget)) for f in module.functions()]
+    sites = describe(module, (verdict for _, p in plans for verdict in p.verdicts), marks, marked)
+    for function, function_plan in plans:
+        for step in function_plan.steps:
+            if isinstance(step, Ring):
+                transfers = build_ring(step, launch)
+            else:
+                transfers = build_in_place(step, launch, function)
+            verify(module, transfers, step.lds_bytes, launch)
+    return Outcome(sites, max((step.lds_bytes for _, p in plans for step in p.steps), default=0))
+
+
+def after_stock_passes(module: Module) -> None:
+    """Complete a lowered module, once Triton has run the rest of its TTGIR passes."""
+    resolve_addresses(module)

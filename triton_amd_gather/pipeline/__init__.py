@@ -1,0 +1,1 @@
+"""Puts transfers into the IR: ring buffers, index prefetch, waits and barriers."""

@@ -1,0 +1,143 @@
+"""Writes expressions and statements as scalar `arith`, `scf` and LLVM ops, which Triton's later passes leave alone."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from ..analysis import algebra as a
+from ..analysis.expr import ITERATIONS, STEPS, THREADS, Expr
+from ..ir import Builder, Op, Value, bit_width, pointee, tensor_type
+from ..lowering import code
+from ..lowering.addresses import buffer_load
+from ..targets import Target
+from . import lds
+
+
+class Scope:
+    """Emits into one block. What no iteration changes goes to the outermost scope, before the loop."""
+
+    def __init__(self, builder: Builder, target: Target, outer: Scope | None = None) -> None:
+        self.builder, self.target = builder, target
+        self.values: ChainMap[Expr, Value] = outer.values.new_child() if outer else ChainMap()
+        self.root: Scope = outer.root if outer else self
+        self.tables: dict[Value, tuple[Value, Value]] = {}
+
+    def inside(self, builder: Builder, bindings: Mapping[Expr, Value] | None = None) -> Scope:
+        scope = Scope(builder, self.target, self)
+        scope.values.update(bindings or {})
+        return scope
+
+    def value(self, x: Expr) -> Value:
+        if x not in self.values:
+            home = self if x.deps & (ITERATIONS | STEPS) else self.root
+            home.values[x] = home.compute(x)
+        return self.values[x]
+
+    def compute(self, x: Expr) -> Value:
+        builder = self.builder
+        if x.op == "load":
+            return self.load(x)
+        args = [self.value(arg) for arg in x.args]
+        match x.op:
+            case "const":
+                return builder.constant(x.data, x.type)
+            case "var" if x.deps == THREADS:
+                thread = builder.intrinsic("llvm.amdgcn.workitem.id.x", [], "i32").result
+                return builder.value("arith.andi", [thread, builder.constant(x.high, "i32")], "i32")
+            case "var":
+                raise AssertionError(f"{x} has no value here")
+            case "value":
+                value: Value = x.data.value
+                return builder.value("tt.ptr_to_int", [value], "i64") if pointee(value.type) else value
+            case "table":
+                element = a.mul(x.args[0], max(x.bits // 8, 1))
+                address = builder.value("arith.addi", [self.root.table(x.data.value), self.value(element)], "i32")
+                return _read(builder, builder.value("llvm.inttoptr", [address], "!llvm.ptr<3>"), x.type)
+            case "assume" | "hint" | "hold":
+                return args[0]
+            case "call":
+                return builder.intrinsic(x.data, args, x.type).result
+            case "pointer":
+                return builder.value("llvm.inttoptr", args, x.type)
+            case "vector":
+                result = builder.value("llvm.mlir.poison", [], x.type)
+                for i, element_value in enumerate(args):
+                    result = builder.value(
+                        "llvm.insertelement", [result, element_value, self.value(a.const(i))], x.type
+                    )
+                return result
+            case "cmpi":
+                return builder.value("arith.cmpi", args, "i1", predicate=f"{a.PREDICATES.index(x.data)} : i64")
+        return builder.value(f"arith.{x.op}", args, x.type)
+
+    def load(self, x: Expr) -> Value:
+        address, mask = code.pointer(x.args[0], 1), x.args[1]
+        if mask is a.TRUE or _is_true(self.value(mask)):
+            return _read(self.builder, self.value(address), x.type)
+        if self.target.has_buffer_to_lds and (unbranched := buffer_load(x)) is not None:
+            return self.value(unbranched)
+        source, zero = self.value(address), self.value(a.const(0, x.type))
+        branch = self.builder.op("scf.if", [self.value(mask)], [x.type])
+        then, otherwise = self.builder.region(branch), self.builder.region(branch)
+        then.op("scf.yield", [_read(then, source, x.type)])
+        otherwise.op("scf.yield", [zero])
+        return branch.result
+
+    def table(self, tensor: Value) -> Value:
+        """The LDS address of a copy of a vector that cannot be recomputed, from which any thread reads any element."""
+        if tensor not in self.tables:
+            builder, value, type = self.builder, tensor, tensor_type(tensor.type)
+            assert type is not None
+            if pointee(tensor.type):
+                value = builder.value("tt.ptr_to_int", [tensor], str(replace(type, element="i64")))
+            elif bit_width(tensor.type) == 1:
+                value = builder.value("arith.extui", [tensor], str(replace(type, element="i8")))
+            self.tables[tensor] = lds.store_plainly(builder, value)
+            lds.barrier(builder)
+        return self.tables[tensor][1]
+
+    def run(self, statements: Sequence[code.Statement]) -> None:
+        for statement in statements:
+            match statement:
+                case code.Call(name, args):
+                    self.builder.intrinsic(name, [self.value(arg) for arg in args])
+                case code.Zero(address, size):
+                    data = code.vector(*[a.const(0)] * (size // 4)) if size > 4 else a.const(0)
+                    operands = [self.value(data), self.value(code.pointer(address, 3))]
+                    self.builder.op("llvm.store", operands, alignment=f"{size} : i64")
+                case code.If(condition, then, otherwise) if condition.op == "const":
+                    self.run(then if condition.data else otherwise)
+                case code.If(condition, then, otherwise):
+                    self.nest("scf.if", [self.value(condition)], None, then, otherwise)
+                case code.Repeat(counter, body):
+                    self.nest("scf.for", [self.value(a.const(n)) for n in (0, counter.high + 1, 1)], counter, body)
+
+    def nest(self, name: str, operands: list[Value], counter: Expr | None, *regions: Sequence[code.Statement]) -> None:
+        op = Op(name, operands, loc=self.builder.loc)
+        for statements in regions:
+            builder = self.builder.region(op, *([counter.type] if counter else []))
+            self.inside(builder, {counter: builder.block.args[0]} if counter else {}).run(statements)
+            builder.op("scf.yield")
+        if counter:
+            op.attributes["tt.num_stages"] = "1 : i32"
+            op.attributes["loop_annotation"] = "#llvm.loop_annotation<unroll = <disable = true>>"
+        self.builder.block.append(op)  # last, as the regions may have put shared values before it
+
+    def release_tables(self, builder: Builder) -> None:
+        """Triton does not see the reads of a table, so its LDS is held to here, and is reused only after a barrier."""
+        if self.tables:
+            lds.barrier(builder)
+        for table, _ in self.tables.values():
+            builder.op("ttg.local_dealloc", [table])
+
+
+def _read(builder: Builder, pointer: Value, type: str) -> Value:
+    if type == "i1":
+        return builder.value("arith.trunci", [_read(builder, pointer, "i8")], type)
+    return builder.value("llvm.load", [pointer], type, alignment=f"{bit_width(type) // 8} : i64")
+
+
+def _is_true(condition: Value) -> bool:
+    return condition.op is not None and condition.op.get("value") == "true"

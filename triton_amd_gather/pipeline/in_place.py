@@ -1,0 +1,31 @@
+"""A copy that nothing overlaps: issue it, wait for it, go on."""
+
+from ..analysis import algebra as a
+from ..ir import Builder, Op
+from ..lowering.code import Transfer, wait
+from ..lowering.transfers import lower
+from ..planning.plan import InPlace, Launch
+from . import lds
+from .emit import Scope
+
+
+def build_in_place(step: InPlace, launch: Launch, function: Op) -> list[Transfer]:
+    copy, op = step.copy, step.copy.access.op
+    builder = Builder(op.loc)
+    tile, address = lds.allocate(builder, copy, depth=1)
+    if stored := op.name == "tt.store":
+        builder.op("ttg.local_store", [op.operands[1], tile])
+    transfer = lower(copy, launch, address, a.TRUE, [copy])
+    # DMA is not ordered with other memory instructions: earlier writes, and for a scatter reads, must be done.
+    lds.barrier(builder, global_too=step.after_writes or stored)
+    scope = Scope(builder, launch.target)
+    scope.run([*transfer.issue, wait(transfer.counter, 0), *transfer.finish])
+    lds.barrier(builder)
+    scope.release_tables(builder)
+    if stored:
+        builder.op("ttg.local_dealloc", [tile])
+        op.replace_with(builder.ops)
+    else:
+        op.replace_with([*builder.ops, op])
+        lds.read_instead(copy, tile, function.users())
+    return [transfer]

@@ -1,0 +1,58 @@
+"""Decides how many iterations ahead each index is loaded, so that no copy waits for a load of its own iteration."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from ..analysis.consumers import is_elementwise
+from ..analysis.expr import ITERATIONS, Expr, walk
+from ..ir import Op, Value, element_type
+
+
+@dataclass(frozen=True)
+class Staged:
+    """Iteration n computes `expr` for tile n + lead, and has it at hand for the tiles from n + oldest on."""
+
+    expr: Expr
+    lead: int
+    oldest: int
+
+    @property
+    def carried(self) -> range:
+        return range(self.oldest, self.lead)
+
+
+def stage(issue: Iterable[Expr], finish: Iterable[Expr], distance: int) -> list[Staged]:
+    """The values that cross iterations, operands first. Copies are issued `distance` tiles ahead."""
+    uses: dict[Expr, set[int]] = {x: {distance} for x in issue}
+    for x in finish:
+        uses.setdefault(x, set()).add(0)
+    staged = []
+    for x in reversed(list(walk(uses, ITERATIONS))):
+        leads = uses[x]
+        if x.op in ("load", "hold"):
+            staged.append(Staged(x, max(leads) + 1 if x.op == "load" else distance, min(leads)))
+            leads = {staged[-1].lead}
+        for arg in x.args:
+            uses.setdefault(arg, set()).update(leads)
+    return staged[::-1]
+
+
+_CHEAP = ("tt.splat", "tt.broadcast", "tt.expand_dims", "tt.addptr", "tt.make_range", "tt.load")
+
+
+def register_loads(loop: Op) -> list[Op]:
+    """The loads through registers that a loop keeps, with all that they need, if that can run first in the body.
+
+    On gfx9, loads complete in order: waiting for one that follows the DMA would wait for the DMA too.
+    """
+    needs: dict[Value, dict[Op, None] | None] = {}
+    hoisted: dict[Op, None] = {}
+    for op in loop.body.ops:
+        inputs = [needs[operand] for operand in op.operands if operand in needs]
+        is_address_work = op.name in _CHEAP or (is_elementwise(op) and element_type(op.results[0].type)[0] in "i!")
+        can_move = is_address_work and not op.regions and all(chain is not None for chain in inputs)
+        chain = {link: None for chain in inputs for link in chain or () if link not in hoisted} | {op: None}
+        needs.update(dict.fromkeys(op.results, chain if can_move else None))
+        if can_move and op.name == "tt.load":
+            hoisted.update(chain)
+    return [op for op in loop.body.ops if op in hoisted]

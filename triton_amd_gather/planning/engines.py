@@ -1,0 +1,75 @@
+"""Gives each access an engine and an LDS layout."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ..analysis.access import Refusal, RowAccess
+from ..analysis.algebra import TRUE
+from ..analysis.consumers import Reader
+from ..analysis.expr import ROWS, walk
+from ..analysis.linear import base_and_offset, is_small
+from ..targets import MAX_WAIT_COUNT, TDM_IN_FLIGHT, TDM_INDEX_LIST_BYTES
+from .banks import choose_layouts, lane_freedom, tdm_freedom
+from .legality import check_tdm, is_strided, lane_bytes
+from .plan import Copy, Engine, Launch
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """An access that an engine can move."""
+
+    access: RowAccess
+    engine: Engine
+    lane_bytes: int
+    readers: tuple[Reader, ...]
+    feeds_dot: bool
+    fills_rows: bool
+
+
+def choose_engine(access: RowAccess, launch: Launch) -> tuple[Engine, int] | Refusal:
+    refusal = check_tdm(access) if launch.target.has_tdm else None
+    if launch.target.has_tdm and refusal is None:
+        return "tdm_tile" if is_strided(access) else "tdm_gather", 0
+    size = lane_bytes(access, launch.target, launch.threads)
+    return refusal or size if isinstance(size, Refusal) else ("lanes", size)
+
+
+def lay_out(candidates: Sequence[Candidate], launch: Launch, compact: bool) -> tuple[Copy, ...]:
+    """With `compact`, no LDS is spent on padding."""
+    groups: dict[object, list[Candidate]] = {}
+    for candidate in candidates:
+        access = candidate.access
+        indices = frozenset(x for x in walk([access.address], ROWS) if x.op in ("load", "table"))
+        key = (indices or access.op, access.rows, access.row_bytes, access.element, candidate.engine)
+        groups.setdefault((*key, candidate.lane_bytes), []).append(candidate)
+    copies = {}
+    for group in groups.values():
+        first, target = group[0], launch.target
+        rows, row_bytes, element = first.access.rows, first.access.row_bytes, first.access.element_bytes
+        if first.engine == "lanes":
+            freedom = lane_freedom(row_bytes, first.lane_bytes, target)
+        else:
+            freedom = tdm_freedom(row_bytes, gathered=first.engine == "tdm_gather")
+        layouts = choose_layouts(rows, row_bytes, element, tuple(c.readers for c in group), freedom, target, compact)
+        for c, layout in zip(group, layouts, strict=True):
+            copies[c.access.op] = Copy(c.access, c.engine, c.lane_bytes, layout, c.fills_rows)
+    return tuple(copies[candidate.access.op] for candidate in candidates)
+
+
+def uses_buffer_form(access: RowAccess, launch: Launch) -> bool:
+    return launch.target.has_buffer_to_lds and is_small(base_and_offset(access.address)[0])
+
+
+def deepest_ring(candidates: Sequence[Candidate], launch: Launch) -> int:
+    """The most buffers that the wait counters can keep busy."""
+    tdm = lanes = 0
+    for candidate in candidates:
+        access = candidate.access
+        if candidate.engine != "lanes":
+            per_wave = -(-access.rows // launch.waves)
+            tdm += 1 if candidate.engine == "tdm_tile" else -(-per_wave * 4 // TDM_INDEX_LIST_BYTES)
+        elif access.mask is not TRUE and not uses_buffer_form(access, launch):
+            return 2  # a wave skips a load whose lanes are all masked, so only a wait for everything is exact
+        else:
+            lanes += -(-access.rows * access.row_bytes // (candidate.lane_bytes * launch.threads))
+    return max(2, 1 + min(TDM_IN_FLIGHT // max(tdm, 1), MAX_WAIT_COUNT // max(lanes, 1)))

@@ -1,0 +1,53 @@
+"""Which engine can move an access."""
+
+from ..analysis.access import Refusal, RowAccess
+from ..analysis.bounds import window
+from ..analysis.expr import COLUMNS, COORDINATES, ROWS
+from ..analysis.linear import slope
+from ..analysis.algebra import TRUE, all_of
+from ..targets import TDM_MAX_TILE_DIM, Target
+
+
+def check_tdm(access: RowAccess) -> Refusal | None:
+    if access.row_bytes % 4:
+        return Refusal(f"a row of {access.row_bytes} bytes is too narrow: TDM pads whole dwords; widen the block")
+    if access.columns > TDM_MAX_TILE_DIM:
+        return Refusal(f"a row of {access.columns} elements exceeds TDM's {TDM_MAX_TILE_DIM}; narrow the block")
+    step = slope(access.address, access.column)
+    if step is None or step.constant != access.element_bytes:
+        return Refusal("a row is not one contiguous run; mask the columns instead of wrapping them")
+    if access.mask_on(COORDINATES) is not TRUE or window(access.mask_on(COLUMNS), access.column) is None:
+        return Refusal("the mask is not a row mask and a column bound; write it as rows[:, None] & (cols < n)[None, :]")
+    return None
+
+
+def check_tdm_scatter(access: RowAccess, target: Target) -> Refusal | None:
+    if not target.has_tdm:
+        return Refusal(f"{target.arch} has no DMA out of LDS, so rows leave by vector stores; only gfx1250 has")
+    return check_tdm(access)
+
+
+def is_strided(access: RowAccess) -> bool:
+    """Whether TDM can move the tile as one block: evenly spaced rows, of which the mask keeps the first so many."""
+    stride, kept = slope(access.address, access.row), window(all_of(access.mask_on(ROWS)), access.row)
+    return stride is not None and not stride.deps & COORDINATES and kept is not None and kept.start.constant == 0
+
+
+def lane_bytes(access: RowAccess, target: Target, threads: int) -> int | Refusal:
+    """The size of each lane's load to LDS."""
+    legal = [size for size in target.lane_bytes if size <= min(access.aligned_bytes, access.masked_bytes)]
+    if legal:
+        # A small tile is better spread over all the waves.
+        return next((size for size in legal if size * threads <= access.rows * access.row_bytes), legal[-1])
+    least = target.lane_bytes[-1]
+    if access.row_bytes < least:
+        return Refusal(f"a row of {access.row_bytes} bytes is too narrow for a {least}-byte load; widen the block")
+    if access.aligned_bytes < least:
+        return Refusal(
+            f"rows may be misaligned: they are known to start on {access.aligned_bytes} bytes and the load needs "
+            f"{least}; make the base and the strides multiples of 16, or say so with tl.multiple_of"
+        )
+    return Refusal(
+        f"the mask is misaligned: it may end inside a {least}-byte load; "
+        "make the column bound a multiple of 16, or say so with tl.multiple_of"
+    )

@@ -1,0 +1,42 @@
+"""`explain`: what became of each gather and scatter in a compiled kernel."""
+
+from dataclasses import dataclass
+from typing import Any
+
+
+class FallbackWarning(RuntimeWarning):
+    """The lowering failed inside, and the kernel was compiled as stock Triton would. Please report it."""
+
+
+@dataclass(frozen=True)
+class Site:
+    kind: str
+    """"gather" or "scatter"."""
+    lowering: str
+    """"tdm", "lds_dma" or "stock"."""
+    reason: str
+    location: str
+    """`file:line` in the user's source."""
+
+
+class Sites(tuple[Site, ...]):
+    """The sites of one kernel, in program order. Printing them gives a table."""
+
+    def __str__(self) -> str:
+        if not self:
+            return 'no sites: only gather_mode="auto" and "force" look for gathers and scatters in pointer code'
+        rows = [("location", "kind", "lowering", "reason"), *((s.location, s.kind, s.lowering, s.reason) for s in self)]
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+    __repr__ = __str__
+
+
+def explain(compiled: Any) -> Sites:
+    """The sites of a compiled kernel, which is what `kernel[grid](...)` and `triton.compile` return."""
+    metadata = getattr(compiled, "metadata", None)
+    if not hasattr(metadata, "target"):
+        raise TypeError(
+            f"compiled must be a compiled kernel, as `kernel[grid](...)` returns, not {type(compiled).__name__}"
+        )
+    return Sites(Site(**site) for site in getattr(metadata, "gather_sites", ()))

@@ -1,0 +1,49 @@
+"""What each architecture can do. Sources are in docs/hardware.md."""
+
+from dataclasses import dataclass
+
+KIB = 1024
+
+
+@dataclass(frozen=True)
+class Target:
+    arch: str
+    wave_size: int
+    lds_bytes: int
+    banks: int
+    lane_bytes: tuple[int, ...]
+    """The sizes of a per-lane async load that fill LDS without gaps, widest first."""
+    b128_phase: tuple[int, ...]
+    """Lanes that one cycle of a 16-byte LDS read serves."""
+    has_tdm: bool = False
+    has_transposing_reads: bool = False
+    streaming_bits: int = 0
+    """The cache bits of a load with the `.cg` modifier."""
+
+    @property
+    def has_buffer_to_lds(self) -> bool:
+        """gfx9: a wave's load to LDS fills consecutive slots from M0, and has a buffer form."""
+        return not self.has_tdm
+
+
+_CDNA3_PHASE = (*range(4), *range(20, 24))
+_CDNA4_PHASE = (*range(4), *range(12, 16), *range(20, 28))
+
+TARGETS = {
+    target.arch: target
+    for target in (
+        Target("gfx90a", 64, 64 * KIB, 32, (4,), _CDNA3_PHASE),
+        Target("gfx942", 64, 64 * KIB, 32, (4,), _CDNA3_PHASE, streaming_bits=3),
+        Target("gfx950", 64, 160 * KIB, 64, (16, 4), _CDNA4_PHASE, has_transposing_reads=True, streaming_bits=3),
+        Target("gfx1250", 32, 320 * KIB, 64, (16, 8, 4), tuple(range(16)), has_tdm=True, has_transposing_reads=True),
+    )
+}
+
+TDM_IN_FLIGHT = 11
+"""LLVM stalls a wave that would have more TDM instructions than this in flight."""
+TDM_INDEX_LIST_BYTES = 32
+TDM_MAX_TILE_DIM = 65535
+TDM_PAD_INTERVALS = range(16, 1024 + 1)
+TDM_PAD_AMOUNTS = range(8, 512 + 1)
+"""In bytes. Sources disagree on the smallest encoding of each, so it is left out."""
+MAX_WAIT_COUNT = 63
