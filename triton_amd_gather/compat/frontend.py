@@ -1,5 +1,6 @@
 """What our builtins need from Triton's front end, the same when compiling and under the interpreter."""
 
+import contextlib
 import functools
 import inspect
 from collections.abc import Callable, Sequence
@@ -11,7 +12,13 @@ import triton
 import triton.language as tl
 from triton.language import core
 
-_LIBRARIES = (Path(triton.__file__).parent, Path(__file__).parent.parent / "language", Path(__file__).parent)
+_HERE = Path(__file__).parent
+_LIBRARIES = (Path(triton.__file__).parent, Path(contextlib.__file__), _HERE, _HERE.parent / "language")
+
+
+def jit(function: Callable[..., Any]) -> Any:
+    """`triton.jit` for a module that is imported late: compiled or interpreted as Triton's own library is."""
+    return type(tl.sum)(function)
 
 
 def unwrap(value: Any) -> Any:
@@ -30,14 +37,20 @@ class Frontend:
 
     def __init__(self, semantic: Any, generator: Any) -> None:
         if semantic is None and triton.knobs.runtime.interpret:
-            from triton.runtime.interpreter import interpreter_semantic as semantic
-        if semantic is None or (generator is not None and generator.is_gluon):
+            from triton.runtime.interpreter import interpreter_semantic
+
+            semantic = interpreter_semantic
+        if semantic is None:
             raise ValueError("row_view, gather and scatter can only be called inside a @triton.jit function")
         self._semantic, self._generator = semantic, generator
 
     @property
     def interpreting(self) -> bool:
         return type(self._semantic.builder).__name__ == "InterpreterBuilder"
+
+    @property
+    def in_gluon(self) -> bool:
+        return type(self._semantic).__name__ == "GluonSemantic"
 
     @property
     def options(self) -> Any:
@@ -47,7 +60,7 @@ class Frontend:
     @property
     def result_is_dropped(self) -> bool:
         """Whether the call is a statement of its own. The interpreter cannot tell."""
-        return not self.interpreting and getattr(self._generator.cur_node, "_is_unused", False)
+        return self._generator is not None and getattr(self._generator.cur_node, "_is_unused", False)
 
     def location(self) -> str:
         """The call's file:line."""
@@ -65,6 +78,8 @@ class Frontend:
         """Call a @triton.jit function. Arguments other than tensors are constexprs."""
         if self.interpreting:
             return function(*args)
+        if self._generator is None:
+            raise TypeError("a builtin that calls scatter must pass on `_generator` as well as `_semantic`")
         wrapped = [arg if isinstance(arg, tl.tensor) else tl.constexpr(arg) for arg in args]
         return self._generator.call_JitFunction(function, wrapped, {})
 
@@ -84,7 +99,10 @@ class Frontend:
         return self._semantic.greater_equal(value, self.constant(0, value.dtype))
 
     def all_of(self, conditions: Sequence[tl.tensor]) -> tl.tensor:
-        return functools.reduce(self._semantic.and_, conditions)
+        result = functools.reduce(self._semantic.and_, conditions)
+        if self.interpreting:  # It splats a scalar comparison with the type of what was compared.
+            result.handle.data = result.handle.data.astype(bool)
+        return result
 
     def set_attribute(self, result: tl.tensor, name: str, text: str) -> None:
         """Put a string attribute on the operation that yields `result`."""

@@ -20,6 +20,8 @@ def _expanding(name: str, semantic: Any, generator: Any) -> Iterator["Frontend"]
 
     frontend = Frontend(semantic, generator)
     try:
+        if frontend.in_gluon and name != "gather":
+            raise ArgumentError("needs a @triton.jit function; Gluon has its own gathers and scatters")
         yield frontend
     except ArgumentError as error:
         raise ArgumentError(f"{frontend.location()}: {name}: {error}") from None

@@ -7,6 +7,8 @@ A maximum or minimum is taken on a signed integer that orders as the element doe
 import triton
 import triton.language as tl
 
+from triton_amd_gather.compat.frontend import jit
+
 
 @triton.constexpr_function
 def _integer(dtype: tl.dtype, signed: bool, at_least: int = 8) -> tl.dtype:
@@ -23,24 +25,24 @@ def _infinity_bits(dtype: tl.dtype) -> int:
     return 2 ** (dtype.primitive_bitwidth - 1) - 2**dtype.fp_mantissa_width
 
 
-@triton.jit
+@jit
 def as_bits(x):
     return x.to(_integer(x.dtype, True), bitcast=True)
 
 
-@triton.jit
+@jit
 def _reverse_negatives(bits, DTYPE: tl.constexpr):
     """Turns a float's sign and magnitude into two's complement order, and back."""
     return tl.where(bits < 0, bits ^ _all_but_sign(DTYPE), bits)
 
 
-@triton.jit
+@jit
 def _flip_top_bit(bits):
     """Turns unsigned order into signed order, and back."""
     return bits ^ (-1 - _all_but_sign(bits.dtype))
 
 
-@triton.jit
+@jit
 def to_words(x, COMBINE: tl.constexpr):
     WORD: tl.constexpr = _integer(x.dtype, True, 32)
     if x.dtype.is_floating() and COMBINE == "add":
@@ -56,7 +58,7 @@ def to_words(x, COMBINE: tl.constexpr):
         return as_bits(x).to(WORD)
 
 
-@triton.jit
+@jit
 def from_words(words, DTYPE: tl.constexpr, COMBINE: tl.constexpr):
     BITS: tl.constexpr = _integer(DTYPE, True)
     if DTYPE.is_floating() and COMBINE == "add":
@@ -69,7 +71,7 @@ def from_words(words, DTYPE: tl.constexpr, COMBINE: tl.constexpr):
         return words.to(BITS).to(DTYPE, bitcast=True)
 
 
-@triton.jit
+@jit
 def combine_words(old, new, COMBINE: tl.constexpr):
     if COMBINE is None:
         return new
@@ -81,7 +83,7 @@ def combine_words(old, new, COMBINE: tl.constexpr):
         return tl.minimum(old, new)
 
 
-@triton.jit
+@jit
 def find_improvements(current, values, mask, COMBINE: tl.constexpr):
     """The bits of `values`, and which of those with a clear and with a set sign bit would replace `current`.
 
@@ -93,7 +95,7 @@ def find_improvements(current, values, mask, COMBINE: tl.constexpr):
     return bits, improves & (bits >= 0), improves & (bits < 0)
 
 
-@triton.jit
+@jit
 def combine_by_swapping(pointers, values, mask, COMBINE: tl.constexpr):
     """Atomically combine 8- or 16-bit `values` into memory, by compare-and-swap on the aligned words that hold them."""
     FIELD: tl.constexpr = 2**values.dtype.primitive_bitwidth - 1

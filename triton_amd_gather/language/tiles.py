@@ -3,10 +3,9 @@
 import math
 from typing import Any
 
-import triton
 import triton.language as tl
 
-from triton_amd_gather.compat.frontend import Frontend, shape_of, unwrap
+from triton_amd_gather.compat.frontend import Frontend, jit, shape_of, unwrap
 from triton_amd_gather.compat.stock_gather import aborts_compiler
 from triton_amd_gather.language.arguments import (
     ArgumentError,
@@ -34,9 +33,9 @@ def gather_tile(frontend: Frontend, src: Any, index: Any, axis: Any, mask: Any, 
     if not is_tile(unwrap(src)):
         raise ArgumentError(f"`src` must be a row view or a tile, not {describe(src)}")
     src, index, axis = unwrap(src), unwrap(index), unwrap(axis)
-    if not frontend.interpreting and _is_well_formed(src, index, axis):
-        axis, lanes, warps = axis % len(shape_of(src)), frontend.options.warp_size, frontend.options.num_warps
-        if aborts_compiler(shape_of(src), shape_of(index), axis, lanes, warps):
+    if not frontend.in_gluon and _is_well_formed(src, index, axis):
+        axis %= len(shape_of(src))
+        if aborts_compiler(shape_of(src), shape_of(index), axis, frontend.options):
             places = _flat_places(frontend, shape_of(src), frontend.cast(index, tl.int32), axis)
             flat = frontend.gather(_flatten(frontend, src), _flatten(frontend, places), 0)
             return frontend.reshape(flat, shape_of(index))
@@ -151,7 +150,7 @@ def _scatter_by_slices(
     return frontend.call(_apply_slices, dst, dst_positions, index, src, src_positions, axis, combine)
 
 
-@triton.jit
+@jit
 def _apply_slices(dst, dst_positions, index, src, src_positions, AXIS: tl.constexpr, COMBINE: tl.constexpr):
     for position in range(src.shape[AXIS]):
         here = src_positions == position
@@ -160,7 +159,7 @@ def _apply_slices(dst, dst_positions, index, src, src_positions, AXIS: tl.conste
     return dst
 
 
-@triton.jit
+@jit
 def _pick(tile, here, AXIS: tl.constexpr):
     """The one slice along AXIS in which `here` holds, bit for bit."""
     return tl.sum(tl.where(here, as_bits(tile), 0), AXIS, keep_dims=True).to(tile.dtype, bitcast=True)
