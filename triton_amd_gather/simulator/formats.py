@@ -12,7 +12,7 @@ DTYPES: dict[str, np.dtype[Any]] = {
     **{f"{kind}{8 * size}": np.dtype(f"{kind}{size}") for kind in "ui" for size in (1, 2, 4, 8)},
     **{f"b{8 * size}": np.dtype(f"u{size}") for size in (1, 2, 4, 8)},
     **{f"f{8 * size}": np.dtype(f"f{size}") for size in (2, 4, 8)},
-    **{f"raw{size}": np.dtype(f"V{size}") for size in (1, 2, 4, 8, 12, 16, 24, 32)},
+    **{f"raw{size}": np.dtype(f"V{size}") for size in (1, 2, 4, 8, 12, 16, 24, 32, 64, 128)},
     "bf16": np.dtype(ml_dtypes.bfloat16),
 }
 FLOATS = ("f16", "bf16", "f32", "f64")

@@ -2,7 +2,8 @@
 
 An access is live from its issue until its wave has waited for it and then passed a barrier. Two live accesses to one
 byte, not both reads, are a hazard whichever ran first, so the verdict does not depend on the order of the waves.
-Sets of bytes are Python integers with one bit for each byte.
+Sets of addresses are Python integers with a bit for each. A test by dwords clears most accesses, and one by bytes
+decides the rest.
 """
 
 import functools
@@ -27,25 +28,32 @@ _IMMEDIATE_REACH = 1 << 16
 class Span:
     """The bytes that one instruction touches: `size` at each address."""
 
-    __slots__ = ("addresses", "conflicts", "high", "lanes", "low", "mask", "passes", "size")
+    __slots__ = ("addresses", "conflicts", "dwords", "high", "lanes", "low", "passes", "pattern", "size")
 
     def __init__(self, addresses: Array, size: int) -> None:
         self.addresses, self.size = addresses, size
         self.lanes: Array | None = None  # the lanes that take part, or None for all
-        self.low = self.high = self.mask = self.passes = self.conflicts = 0
+        self.pattern = 0  # bit n is byte `low + n`
+        self.low = self.high = self.dwords = self.passes = self.conflicts = 0
         if len(addresses):
             self.low, self.high = int(addresses.min()), int(addresses.max()) + size
             if self.low >= 0 and self.high < 1 << 20:  # anything else fails the bounds check
-                touched = np.zeros(self.high - self.low, np.uint8)
-                _window(touched, size)[addresses - self.low] = np.void(b"\1" * size)
-                self.mask = int.from_bytes(np.packbits(touched, bitorder="little").tobytes(), "little") << self.low
+                touched = np.zeros((self.high + 3 & -4) - (self.low & -4), np.uint8)
+                _window(touched, size)[addresses - (self.low & -4)] = np.void(b"\1" * size)
+                self.pattern = _as_bits(touched) >> self.low % 4
+                self.dwords = _as_bits(touched.view(np.uint32) != 0) << self.low // 4
 
     def moved(self, offset: int) -> "Span":
+        """The same, a whole number of dwords further on."""
         span = object.__new__(Span)
         span.addresses, span.low, span.high = self.addresses + offset, self.low + offset, self.high + offset
         span.size, span.lanes, span.passes, span.conflicts = self.size, self.lanes, self.passes, self.conflicts
-        span.mask = self.mask << offset
+        span.pattern, span.dwords = self.pattern, self.dwords << offset // 4
         return span
+
+
+def _as_bits(flags: Array) -> int:
+    return int.from_bytes(np.packbits(flags, bitorder="little").tobytes(), "little")
 
 
 def _window(data: Array, size: int) -> Array:
@@ -71,7 +79,7 @@ def _lane_span(machine: Machine, registers: bytes, offset: int, exec_mask: int, 
 def lane_span(machine: Machine, registers: bytes, offset: int, exec_mask: int, size: int, write: bool) -> Span:
     """The span of per-lane uint32 addresses plus an immediate. Loops repeat these, so they are cached."""
     base = _lane_span(machine, registers, 0, exec_mask, size, write)
-    if base.mask and offset >= 0 and offset % 4 == 0:
+    if base.dwords and offset >= 0 and offset % 4 == 0:
         return base.moved(offset)
     return _lane_span(machine, registers, offset, exec_mask, size, write)
 
@@ -107,14 +115,14 @@ class LiveAccesses:
         self._unions = None
 
     def unions(self) -> tuple[int, int]:
-        """(bytes written, bytes read)"""
+        """(dwords written, dwords read)"""
         if self._unions is None:
             written = read = 0
             for access in self.accesses.values():
                 if access.mode is READ:
-                    read |= access.span.mask
+                    read |= access.span.dwords
                 else:
-                    written |= access.span.mask
+                    written |= access.span.dwords
             self._unions = written, read
         return self._unions
 
@@ -166,19 +174,22 @@ class Lds:
         if wave != self._wave:
             self._switch_to(wave)
         access = Access(wave, operation, span, mode)
-        if span.mask & self._foreign_written or (mode is not READ and span.mask & self._foreign_read):
+        if span.dwords & self._foreign_written or (mode is not READ and span.dwords & self._foreign_read):
             for other, live in enumerate(self._live):
                 if other != wave:
                     self._check(access, list(live.accesses.values()), data)
         copies, direct = self._copies[wave], self._direct[wave]
-        _drop_finished(copies)
-        _drop_finished(direct)
+        if copies and copies[0].done:
+            copies[:] = [copy for copy in copies if not copy.done]
+        while direct and direct[0].done:
+            del direct[0]
         if copies:
             self._check(access, copies, data)
         if operation.queue == "ds":  # one wave's DS instructions run in order
             direct.append(access)
         else:
-            self._check(access, direct, data)
+            if direct:
+                self._check(access, direct, data)
             copies.append(access)
         self._live[wave].add(access)
         return access
@@ -197,9 +208,9 @@ class Lds:
         for old in others:
             if old.span.high <= low or old.span.low >= high or (old.mode is new.mode and new.mode is not WRITE):
                 continue
-            shared = old.span.mask & span.mask
-            if not shared or (old.wave == new.wave and (old.done or _land_in_order(old, new))):
+            if (old.wave == new.wave and (old.done or _land_in_order(old, new))) or not old.span.dwords & span.dwords:
                 continue
+            shared = old.span.pattern << old.span.low & span.pattern << low
             if old.mode is WRITE and data is not None:
                 # Triton lets waves that hold copies of a value all store it; no order can change the result.
                 changed = self._changed_by(span, data) if changed is None else changed
@@ -211,12 +222,7 @@ class Lds:
         before = self.bytes[span.low : span.high]
         after = before.copy()
         _window(after, span.size)[span.addresses - span.low] = data
-        return int.from_bytes(np.packbits(after != before, bitorder="little").tobytes(), "little") << span.low
-
-
-def _drop_finished(accesses: list[Access]) -> None:
-    if accesses and accesses[0].done:
-        accesses[:] = [access for access in accesses if not access.done]
+        return _as_bits(after != before) << span.low
 
 
 def _land_in_order(old: Access, new: Access) -> bool:

@@ -89,6 +89,7 @@ class Wave:
         self.queues: dict[str, deque[tuple[Operation, Any, int, int]]] = {queue: deque() for queue in QUEUES}
         self.loading = dict.fromkeys(QUEUES, 0)  # registers that each queue will still write
         self.pending = 0  # their union
+        self._overwritten = False  # some register has had two loads in flight at once
         self.matrix = self.overlapped = 0  # matrix instructions run, and those run with a copy to LDS in flight
         self.copies = self.bytes_in_flight = 0
         self.path: list[tuple[int, int]] = []  # (first instruction, `overlapped`) of each block run
@@ -122,6 +123,7 @@ class Wave:
                 others = [mask for name, mask in self.loading.items() if name != queue or queue == "smem"]
                 if clash := registers & functools.reduce(int.__or__, others):
                     raise self.early_use(clash)
+                self._overwritten = True
             self.loading[queue] |= registers
             self.pending |= registers
         if copied >= 0 and not operation.stores:
@@ -134,6 +136,7 @@ class Wave:
         queue = self.queues[name]
         if len(queue) <= allowed or (allowed and self._unordered(name)):
             return
+        loading = self.loading[name]
         for _ in range(len(queue) - allowed):
             operation, accesses, matrix, copied = queue.popleft()
             for access in accesses:
@@ -143,12 +146,10 @@ class Wave:
                 if not operation.stores:
                     self.copies -= 1
                     self.bytes_in_flight -= copied
-        if self.loading[name]:
-            registers = 0
-            for entry in queue:
-                registers |= entry[0].writes
-            self.pending ^= self.loading[name] ^ registers
-            self.loading[name] = registers
+            loading &= ~operation.writes
+        if self._overwritten:
+            loading = functools.reduce(int.__or__, [entry[0].writes for entry in queue], 0)
+        self.pending, self.loading[name] = self.pending ^ self.loading[name] ^ loading, loading
 
     def _unordered(self, name: str) -> bool:
         """Scalar loads return in any order, and so do gfx1250's async loads against its async stores."""

@@ -15,6 +15,7 @@ from .control import FP16_OVERFLOW_BIT, ROUNDING_BITS
 Function = Callable[..., Any]
 U32, I32, U64, I64, F32, F64 = np.uint32, np.int32, np.uint64, np.int64, np.float32, np.float64
 _TOWARD_ZERO = 3
+_SPECIAL_MODES = ROUNDING_BITS | FP16_OVERFLOW_BIT
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ class Arithmetic:
     function: Function
 
     def evaluate(self, w: Wave, values: list[Array]) -> Any:
-        if w.mode & (ROUNDING_BITS | FP16_OVERFLOW_BIT) and self.result in ("f16", "f32", "f64"):
+        if w.mode & _SPECIAL_MODES and self.result in ("f16", "f32", "f64"):
             return self._in_mode(w.mode, values)
         return self.function(*values)
 
@@ -72,7 +73,7 @@ def saturate(value: Array, kind: str) -> Array:
 
 def fma(a: Array, b: Array, c: Array) -> Array:
     if a.dtype != F64:
-        return np.asarray(a.astype(F64) * b.astype(F64) + c.astype(F64))
+        return np.asarray(a.astype(F64) * b + c)
     # Dekker's exact product and Knuth's exact sum stand in for the wider type that a double lacks.
     (a_high, a_low), (b_high, b_low) = _split(a), _split(b)
     product = a * b
@@ -114,7 +115,7 @@ def _swapped(function: Function) -> Function:
 
 
 def _flush(value: Array) -> Array:
-    return np.where(np.abs(value) < 2.0**-126, value * 0, value)
+    return np.asarray(value * (np.abs(value) >= 2.0**-126))
 
 
 def _transcendental(function: Function, kind: str) -> Function:
@@ -253,17 +254,19 @@ def _count_bits(a: Array) -> Any:
 
 def _permute_bytes(high: Array, low: Array, selectors: Array) -> Array:
     """Selectors 0-7 pick a byte, 8-11 spread a half's sign, 12 gives 0x00 and anything higher 0xff."""
+    picks, uses_signs = _byte_picks(selectors.tobytes())
     choices = np.empty((len(low), 4), U32)
     choices[:, 0], choices[:, 1], choices[:, 3] = low, high, 0xFF00
     table = choices.view(np.uint8)
-    table[:, 8:12] = table[:, 1:8:2].view(np.int8) >> 7
-    picks = np.minimum(np.ascontiguousarray(selectors).view(np.uint8).reshape(-1, 4), 13)
-    return np.asarray(table.take(picks + _row_starts(len(low))).view(U32)[:, 0])
+    if uses_signs:
+        table[:, 8:12] = table[:, 1:8:2].view(np.int8) >> 7
+    return table.take(picks).view(U32)
 
 
-@functools.cache
-def _row_starts(lanes: int) -> Array:
-    return 16 * np.arange(lanes)[:, None]
+@functools.lru_cache(maxsize=256)
+def _byte_picks(selectors: bytes) -> tuple[Array, bool]:
+    picks = np.minimum(np.frombuffer(selectors, np.uint8), 13)
+    return picks + np.arange(len(picks)) // 4 * 16, bool((picks // 4 == 2).any())
 
 
 def _count_below(first: int) -> Function:

@@ -54,13 +54,14 @@ def load(d: Decoder, pair: str | None, stride64: str | None, name: str) -> Run:
     targets = [data.destination(d, d.operands[0], n * data.size) for n in range(len(offsets))]
 
     def run(w: Wave) -> None:
-        spans, accesses = [locate(w) for locate in locators], []
-        for span, deliver in zip(spans, targets, strict=True):
+        spans = [locate(w) for locate in locators]  # before the destination, which may be the address, changes
+        accesses = []
+        for n, span in enumerate(spans):
             access, items = w.lds.read(w.index, operation, span)
             accesses.append(access)
             if span.lanes is not None:  # an active lane with the masked address reads zero
-                deliver(w, w.active, np.zeros(1, items.dtype))
-            deliver(w, span.lanes, items)
+                targets[n](w, w.active, np.zeros(1, items.dtype))
+            targets[n](w, span.lanes, items)
         _account(w, d, spans)
         w.issue(operation, tuple(accesses))
 

@@ -3,8 +3,7 @@
 A lane holds one row of A, or one column of B. The groups of lanes that hold the same row take turns along k.
 """
 
-from collections.abc import Callable
-from typing import Any
+import functools
 
 import numpy as np
 
@@ -24,56 +23,55 @@ def _factor(d: Decoder, operand: Operand, kind: str, rows: int, depth: int, bloc
     groups, bits = d.lanes // (rows * blocks), bits_of(stored)
     each = depth // groups
     turn = min(turn or each, each)
-    narrow = stored not in ("f32", "f64", "i8", "u8")
-    unit = stored if not narrow else "u16" if bits == 16 else "u8"
-    size, turn_bytes = DTYPES[unit].itemsize, turn * bits // 8
-    axes = (
-        (blocks, rows, 0), (rows, 1, 0), (each // turn, 0, turn_bytes), (groups, rows * blocks, 0),
-        (turn_bytes // size, 0, size),
-    )  # fmt: skip
-    number, shape = d.view(operand, unit, 0, axes), (blocks, rows, depth)
+    turn_bytes, shape = turn * bits // 8, (blocks, rows, depth)
+    axes = (blocks, rows, 0), (rows, 1, 0), (each // turn, 0, turn_bytes), (groups, rows * blocks, 0)
+    number = d.view(operand, f"raw{turn_bytes}", 0, axes)
     if kind == "xf32":  # keeps ten bits of mantissa
-        return lambda w: (w.v[number].view(np.uint32) & 0xFFFFE000).view(np.float32).reshape(shape)
-    if not narrow:
-        wide = np.float32 if kind == "f32" else np.float64
-        return lambda w: w.v[number].astype(wide, order="C").reshape(shape)
-    values = values_of(kind, d.machine.fnuz)
-    if bits < 8:
-        return lambda w: values.take(unpack(w.v[number], bits)).reshape(shape)
-    return lambda w: values.take(w.v[number]).reshape(shape)
+        return lambda w: (w.v[number].copy().view(np.uint32) & 0xFFFFE000).view(np.float32).reshape(shape)
+    if stored in ("f32", "f64", "i8", "u8"):
+        dtype, wide = DTYPES[stored], np.float32 if kind == "f32" else np.float64
+        return lambda w: w.v[number].copy().view(dtype).astype(wide, copy=False).reshape(shape)
+    fnuz = d.machine.fnuz
+    return lambda w: _decode(w.v[number].tobytes(), kind, fnuz, shape)
 
 
-def _accumulator_axes(d: Decoder, kind: str, rows: int, columns: int, blocks: int) -> tuple[tuple[int, int, int], ...]:
-    """Axes that walk an accumulator in the order [block, column, row]."""
-    size, groups = DTYPES[kind].itemsize, d.lanes // columns
-    run = 8 if not d.machine.gfx9 else 1 if kind == "f64" else 4  # consecutive rows in one lane
-    if rows == 4:
-        if kind == "f64":
-            return (blocks, 4, 0), (columns, 1, 0), (4, 16, 0)
-        return (blocks, 4, 0), (columns, 1, 0), (4, 0, size)
-    return (
-        (blocks, 0, rows // groups * size), (columns, 1, 0), (rows // (run * groups), 0, run * size),
-        (groups, columns, 0), (run, 0, size),
-    )  # fmt: skip
+@functools.lru_cache(maxsize=64)
+def _decode(data: bytes, kind: str, fnuz: bool, shape: tuple[int, ...]) -> Array:
+    """Cached, because a fragment serves several instructions in a row."""
+    bits = bits_of(kind)
+    codes = np.frombuffer(data, np.uint16) if bits == 16 else unpack(np.frombuffer(data, np.uint8), bits)
+    return values_of(kind, fnuz).take(codes).reshape(shape)
 
 
-def _accumulate(d: Decoder, a: Read, b: Read, result: str, start: str, shape: tuple[int, int, int]) -> Run:
-    """D = A B + C, whatever EXEC holds."""
-    axes = _accumulator_axes(d, result, *shape)
-    target, lengths = d.view(d.operands[0], result, 0, axes, write=True), [axis[0] for axis in axes]
-    addend: Callable[[Wave], Any]
-    if d.operands[3].file == "v":
-        number = d.view(d.operands[3], start, 0, _accumulator_axes(d, start, *shape))
-        addend = lambda w: w.v[number]  # noqa: E731
+@functools.cache
+def _result_order(lanes: int, result: str, side: int, blocks: int) -> Array:
+    """For each lane and element of an accumulator, its place in the flattened [block, row, column] product."""
+    lane, element = np.arange(lanes)[:, None], np.arange(blocks * side * side // lanes)
+    column, group, groups = lane % side, lane // side, lanes // side
+    if side == 4:
+        block, row = (group % 4, group // 4) if result == "f64" else (group, element)
     else:
-        constant = d.source(d.operands[3], start)
-        addend = lambda w: constant(w)[0]  # noqa: E731
+        run = 8 if lanes == 32 else 1 if result == "f64" else 4  # consecutive rows in one lane
+        block, within = np.divmod(element, side // groups)
+        row = (within // run * groups + group) * run + within % run
+    return np.asarray((block * side + row) * side + column).ravel()
+
+
+def _accumulate(d: Decoder, a: Read, b: Read, result: str, start: str, side: int, blocks: int = 1) -> Run:
+    """D = A B + C, whatever EXEC holds."""
+    order, dtype, start_dtype = _result_order(d.lanes, result, side, blocks), DTYPES[result], DTYPES[start]
+    raw = f"raw{4 * d.operands[0].count}"
+    target, raw_dtype = d.view(d.operands[0], raw, write=True), DTYPES[raw]
+    in_registers = d.operands[3].file == "v"
+    addend = d.source(d.operands[3], f"raw{4 * d.operands[3].count}" if in_registers else start)
     integer, clamp = result == "i32", d.flag("clamp")
 
     def run(w: Wave) -> None:
-        total = np.matmul(b(w), a(w).transpose(0, 2, 1)).reshape(lengths)
-        total += addend(w)
-        w.v[target][...] = total if not integer else saturate(total, "i32") if clamp else total.astype(np.int64)
+        total = np.matmul(a(w), b(w).transpose(0, 2, 1)).take(order)
+        total += addend(w).copy().view(start_dtype) if in_registers else addend(w)[0]
+        if integer:
+            total = saturate(total, "i32") if clamp else total.astype(np.int64)
+        w.v[target][...] = total.astype(dtype, copy=False).view(raw_dtype)
         w.matrix += 1
         if w.copies:
             w.overlapped += 1
@@ -111,7 +109,7 @@ def mfma(d: Decoder, result: str, side: str, k: str, kinds: str) -> Run:
             raise UnsupportedError(f"blgp:{pattern} on {d.name} is not modelled")
         origin = {1: lane % 32, 2: lane % 32 + 32, 3: (lane + 16) % 64}.get(pattern, lane % 16 + 16 * (pattern - 4))
         b = _of_blocks(b, origin // rows)
-    return _accumulate(d, a, b, result, result, (rows, rows, blocks))
+    return _accumulate(d, a, b, result, result, rows, blocks)
 
 
 def _of_blocks(factor: Read, blocks: Array) -> Read:
@@ -135,7 +133,7 @@ def mfma_any_format(d: Decoder, scaled: str | None, side: str, k: str) -> Run:
         if scaled:
             factor = _scaled(factor, _mfma_scales(d, d.operands[4 + n], low[n] + 2 * high[n], rows))
         factors.append(factor)
-    return _accumulate(d, factors[0], factors[1], "f32", "f32", (rows, rows, 1))
+    return _accumulate(d, factors[0], factors[1], "f32", "f32", rows)
 
 
 @instruction(r"v_wmma_(f32|f16|bf16|bf16f32|i32|f64)_16x16x(\d+)_(f16|bf16|f32|f64|iu8|[fb][pf]8_[fb][pf]8)", "matrix")
@@ -146,7 +144,7 @@ def wmma(d: Decoder, result: str, k: str, kinds: str) -> Run:
         names = ["i8" if signed else "u8" for signed in d.numbers("neg_lo", 2)]
     a, b = (_factor(d, d.operands[1 + n], names[n], 16, int(k), turn=8) for n in (0, 1))
     result, start = ("bf16", "f32") if result == "bf16f32" else (result, result)
-    return _accumulate(d, a, b, result, start, (16, 16, 1))
+    return _accumulate(d, a, b, result, start, 16)
 
 
 def _wmma_scales(d: Decoder, operand: Operand, side: str, count: int, rows: int) -> Read:
@@ -172,4 +170,4 @@ def wmma_any_format(d: Decoder, scale_block: str | None) -> Run:
         if scale_block is not None:
             factor = _scaled(factor, _wmma_scales(d, d.operands[4 + n], side, 8 if scale_block else 4, 16))
         factors.append(factor)
-    return _accumulate(d, factors[0], factors[1], "f32", "f32", (16, 16, 1))
+    return _accumulate(d, factors[0], factors[1], "f32", "f32", 16)

@@ -90,6 +90,9 @@ def with_output_modifiers(d: Decoder, entry: Arithmetic) -> Arithmetic:
 
 def _apply(entry: Arithmetic, sources: list[Read], write: Write) -> Run:
     function = entry.function
+    if entry.result in FLOATS and len(sources) == 2:
+        a, b = sources
+        return lambda w: write(w, entry.evaluate(w, [a(w), b(w)]))
     if entry.result in FLOATS:
         return lambda w: write(w, entry.evaluate(w, [source(w) for source in sources]))
     if len(sources) == 1:

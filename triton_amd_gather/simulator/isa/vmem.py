@@ -1,5 +1,6 @@
 """Global, flat, buffer and scratch instructions, and the per-lane copies between global memory and LDS."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -38,18 +39,23 @@ class Addressing:
             offsets = self.offsets(w).astype(np.int64)
             return (offsets if self.scale == 1 else offsets * self.scale) + (self.base(w) + self.immediate), None
         start, limit = self.resource(w)
-        offsets = (self.offsets(w) + np.uint32(self.immediate) if self.immediate else self.offsets(w)).astype(np.int64)
         moved = self.base(w)
         if start == SCRATCH_BASE:  # swizzled: the scalar offset counts bytes of the whole wave
-            return offsets + (SCRATCH_BASE + moved // w.lanes), None
-        # The range check is made for each dword, and includes the scalar offset.
-        limit -= moved
-        if not np.count_nonzero(offsets > limit - self.size):
-            return offsets + (start + moved), None
-        return offsets + (start + moved), np.maximum(np.minimum(limit - offsets, self.size), 0) & -min(self.size, 4)
+            return self.offsets(w).astype(np.int64) + (SCRATCH_BASE + self.immediate + moved // w.lanes), None
+        offsets, in_range = _check_range(self.offsets(w).tobytes(), self.immediate, limit - moved, self.size)
+        return offsets + (start + moved), in_range
 
     def is_private(self, addresses: Array) -> bool:
         return self.in_scratch or addresses.item(0) >> 32 == SCRATCH_BASE >> 32
+
+
+@functools.lru_cache(maxsize=256)
+def _check_range(registers: bytes, immediate: int, limit: int, size: int) -> tuple[Array, Array | None]:
+    """A buffer's range is checked for each dword, against a limit from which the scalar offset has been taken."""
+    offsets = (np.frombuffer(registers, np.uint32) + np.uint32(immediate)).astype(np.int64)
+    if not np.count_nonzero(offsets > limit - size):
+        return offsets, None
+    return offsets, np.maximum(np.minimum(limit - offsets, size), 0) & -min(size, 4)
 
 
 def buffer_resource(d: Decoder, operand: Operand) -> Callable[[Wave], tuple[int, int]]:
@@ -121,7 +127,8 @@ def _scatter(w: Wave, where: Addressing, active: Array | None, items: Array, mec
 
 def _note(w: Wave, addresses: Array, pieces: list[tuple[Any, int]], size: int) -> None:
     if w.costs is not None:
-        w.note_global(np.concatenate([addresses[:0], *(addresses[lanes] for lanes, _ in pieces)]), size)
+        parts = [addresses[lanes] for lanes, _ in pieces] or [addresses[:0]]
+        w.note_global(parts[0] if len(parts) == 1 else np.concatenate(parts), size)
 
 
 @instruction(rf"(global|flat|buffer|scratch)_load_(lds_)?{DATA}", "vmem")
