@@ -9,6 +9,7 @@ from typing import Any
 from . import ir
 from .compat import mlir, stock_passes
 from .compat.mlir import TritonModule
+from .lowering import tile_scatter
 from .marks import ATTRIBUTE, DESCRIPTOR_OPS, Mark, declined, place_marks
 from .passes import after_stock_passes, lower_gathers
 from .planning.plan import Launch
@@ -23,6 +24,7 @@ class Stages:
     def __init__(self, backend: Any, options: Any) -> None:
         self.backend, self.options, self.mode = backend, options, options.gather_mode
         self.marks: list[Mark] = []
+        self.tile_sites: list[Site] = []
         self.ahead: dict[str, tuple[Any, Any, Metadata]] = {}
         """For each stage that was run early: its input, its output, and the metadata that it left."""
 
@@ -45,11 +47,12 @@ class Stages:
 
     def ttgir(self, module: TritonModule, metadata: Metadata, options: Any) -> TritonModule:
         if (obstacle := self.obstacle()) or (self.mode == "explicit" and not self.marks):
-            result, sites = self.backend.make_ttgir(module, metadata, options), declined(self.marks, obstacle)
+            result = self.scatter_tiles(self.backend.make_ttgir(module, metadata, options))
+            sites = declined(self.marks, obstacle)
         else:
             stock_passes.until_pipeliner(self.backend.make_ttgir, module, options)
             result, sites = self.lower(module, metadata)
-        metadata["gather_sites"] = [asdict(site) for site in sites]
+        metadata["gather_sites"] = [asdict(site) for site in (*sites, *self.tile_sites)]
         return result
 
     def obstacle(self) -> str:
@@ -110,7 +113,16 @@ class Stages:
         return stock, [s if s.lowering == "stock" else replace(s, lowering="stock", reason=reason) for s in sites]
 
     def finish(self, module: TritonModule, metadata: Metadata, lowered: bool) -> TritonModule:
-        return stock_passes.from_pipeliner(self.backend.make_ttgir, module, metadata, self.options, lowered)
+        result = stock_passes.from_pipeliner(self.backend.make_ttgir, module, metadata, self.options, lowered)
+        return self.scatter_tiles(result)
+
+    def scatter_tiles(self, module: TritonModule) -> TritonModule:
+        """Tile scatters go last, into the LDS that everything else leaves free."""
+        if self.mode == "off" or tile_scatter.PREFIX not in module.str_nodebug():
+            return module
+        edited = ir.parse(mlir.to_generic_text(module))
+        self.tile_sites = tile_scatter.lower_tile_scatters(edited, self.options.arch)
+        return mlir.from_text(ir.print_module(edited), module.context)
 
     def look_ahead(self, module: TritonModule, metadata: Metadata) -> tuple[int, int]:
         """The kernel's LDS bytes and spilled VGPRs, which only the later stages know. Their results are kept."""

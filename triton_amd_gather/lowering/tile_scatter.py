@@ -9,36 +9,32 @@ and takes any layout. Being no true elementwise op, it has to be replaced before
 from dataclasses import dataclass
 
 from triton_amd_gather.ir import Builder, Module, Op, TensorType, Value, bit_width, element_type, shape_of, tensor_type
+from triton_amd_gather.ir.locations import source_lines
 from triton_amd_gather.ir.syntax import split_list
+from triton_amd_gather.report import Site
+from triton_amd_gather.targets import KIB, TARGETS
 
-_PREFIX = "amd_gather.tile_scatter"
+PREFIX = "amd_gather.tile_scatter"
 _LINEAR = "#ttg.swizzled_shared<{vec = 1, perPhase = 1, maxPhase = 1, order = [0]}>"
 _ATOMICS = {"add": 4, "fadd": 5, "max": 6, "min": 7, "set": 10}  # Triton's RMWOp
 _UNSIGNED_LESS = "6 : i64"  # arith's CmpIPredicate
 # Each window repeats the code, so a kernel with less room than this is better off failing for lack of LDS.
 _SMALLEST_WINDOW_BYTES = 2048
+_LEAST_LDS_BYTES = 64 * KIB  # What a workgroup has on every AMD architecture that Triton supports.
 
 
 def placeholder_symbol(combine: str | None, size: int) -> str:
-    return f"{_PREFIX}.{combine or 'set'}.{size}"
+    return f"{PREFIX}.{combine or 'set'}.{size}"
 
 
 def is_tile_scatter(op: Op) -> bool:
-    return op.name == "tt.extern_elementwise" and (op.get("symbol") or "").startswith(f'"{_PREFIX}.')
+    return op.name == "tt.extern_elementwise" and (op.get("symbol") or "").startswith(f'"{PREFIX}.')
 
 
-@dataclass(frozen=True)
-class TileScatter:
-    """A lowered site. A tile that does not fit the free LDS goes through it in several windows."""
-
-    loc: str
-    windows: int
-    window_bytes: int
-
-
-def lower_tile_scatters(module: Module, lds_bytes: int) -> list[TileScatter]:
-    """Replace every placeholder of a finished TTGIR module, for a target with `lds_bytes` of LDS a workgroup."""
-    lowered, results = [], {}
+def lower_tile_scatters(module: Module, arch: str) -> list[Site]:
+    """Replace every placeholder of a finished TTGIR module. A tile larger than the free LDS goes in several windows."""
+    lds_bytes = TARGETS[arch].lds_bytes if arch in TARGETS else _LEAST_LDS_BYTES
+    sites, results = {}, {}
     for op, used_bytes in _placeholders(module):
         combine, size = (op.get("symbol") or "").strip('"').split(".")[-2:]
         word_bytes = bit_width(op.result.type) // 8
@@ -51,10 +47,17 @@ def lower_tile_scatters(module: Module, lds_bytes: int) -> list[TileScatter]:
             result = _Window(builder, start, window).scatter(result, positions, values, places, combine)
         op.replace_with(builder.ops)
         results[op.result] = result
-        lowered.append(TileScatter(op.loc, int(size) // window, window * word_bytes))
+        sites[op.loc] = _site(module, op, int(size) // window, window * word_bytes)  # Its copies are one site.
     if results:
         module.op.replace_uses(results)
-    return lowered
+    return list(sites.values())
+
+
+def _site(module: Module, op: Op, windows: int, window_bytes: int) -> Site:
+    file, line = next(iter(source_lines(module, op.loc)), ("unknown", 0))
+    passes = f"{windows} passes over {window_bytes} bytes; a smaller tile needs fewer"
+    how = passes if windows > 1 else f"one pass over {window_bytes} bytes"
+    return Site("scatter", "stock", f"a tile needs no DMA: it goes through LDS atomics, in {how}", f"{file}:{line}")
 
 
 def _placeholders(module: Module) -> list[tuple[Op, int]]:

@@ -1,11 +1,15 @@
 """On AMD the tile scatter goes through LDS: in linear time, and within what the kernel leaves free."""
 
+import linecache
+
 import pytest
 import torch
 import triton
 import triton.language as tl
 from language.cases import assert_same, to_numpy, values
 from language.test_tiles import random_index, scattered
+
+import triton_amd_gather as tag
 
 
 def check_sum(device, shape, dtype=torch.float32, **options):
@@ -50,3 +54,7 @@ def test_buffers_of_a_pipelined_loop_keep_their_room(gpu):
     kernel = beside_a_gemm_kernel[(1,)](*inputs, out, 256, num_warps=8, num_stages=2)
     assert 48 * 1024 < kernel.metadata.shared <= 64 * 1024
     assert_same(out, to_numpy(torch.zeros(64, 128).index_add(0, index, a.float() @ b.float())))
+    (site,) = tag.explain(kernel)
+    assert (site.kind, site.lowering) == ("scatter", "stock")
+    assert "through LDS atomics, in 2 passes" in site.reason
+    assert "tl.scatter(" in linecache.getline(__file__, int(site.location.removeprefix(f"{__file__}:")))
