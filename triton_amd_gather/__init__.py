@@ -11,11 +11,11 @@ __version__ = "0.1.0"
 _HOMES = {
     "HazardError": "simulator",
     "enable": "modes",
-    "explain": "report",
+    "explain": "inductor.explanation",
     "gather": "language",
     "row_view": "language",
     "scatter": "language",
-    "simulate": "simulator",
+    "simulate": "simulation",
 }
 __all__ = ["HazardError", "enable", "explain", "gather", "ops", "row_view", "scatter", "simulate"]
 

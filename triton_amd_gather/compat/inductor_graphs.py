@@ -1,0 +1,229 @@
+"""What our graph passes need from Dynamo, AOTAutograd and Inductor."""
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+import triton
+from torch._dynamo.guards import GuardBuilder, install_guard
+from torch._dynamo.source import AttrSource, CallFunctionNoArgsSource, ImportSource
+from torch._guards import TracingContext, detect_fake_mode
+from torch._higher_order_ops.triton_kernel_wrap import kernel_side_table, triton_kernel_wrapper_functional
+from torch._inductor import config
+from torch._inductor.custom_graph_pass import CustomGraphPass, get_custom_graph_passes
+from torch._inductor.pattern_matcher import fwd_only, stable_topological_sort
+from torch._inductor.runtime.benchmarking import benchmarker
+from torch._inductor.virtualized import V
+from torch._library.triton import get_triton_kernels_for_op
+from torch._ops import HigherOrderOperator, OpOverload, OpOverloadPacket
+from torch.fx import Graph, GraphModule, Node
+from torch.fx.experimental.symbolic_shapes import optimization_hint
+from torch.fx.node import map_arg
+from torch.utils._mode_utils import no_dispatch
+from torch.utils._pytree import tree_leaves
+
+_JOINT, _LATE = "joint_custom_pre_pass", "post_grad_custom_post_pass"
+_UNKNOWN_SIZE = 256
+_INHERITED = ("stack_trace", "nn_module_stack", "source_fn_stack", "seq_nr", "custom", "original_aten", "from_node")
+_PARTITIONING = ("partitioner_tag", "recompute", "ac_graph_id")
+
+
+@dataclass(frozen=True)
+class _Pass(CustomGraphPass):
+    run: Callable[[Graph], None] | None
+    mode: str | None
+    key: str
+
+    def __call__(self, graph: Graph) -> None:
+        if self.run:
+            self.run(graph)
+
+    def uuid(self) -> str:
+        return self.key
+
+
+def _our_pass() -> _Pass | None:
+    return next((p for p in get_custom_graph_passes(getattr(config, _LATE)) if isinstance(p, _Pass)), None)
+
+
+def is_configured() -> bool:
+    return _our_pass() is not None
+
+
+def with_passes(
+    key: str,
+    mode: str | None = None,
+    joint: Callable[[Graph], None] | None = None,
+    late: Callable[[Graph], None] | None = None,
+) -> dict[str, Any]:
+    """Config that adds `key` to the graph caches' keys, and runs our passes after the user's own.
+
+    `joint` sees the forward and backward graphs as one. `late` sees each, just before buffers are reused in place.
+    """
+    return {
+        slot: [*get_custom_graph_passes(getattr(config, slot)), _Pass(run, mode, key)]
+        for slot, run in ((_JOINT, joint), (_LATE, late))
+    }
+
+
+def recompile_on_change(function: Callable[[], str]) -> None:
+    """Make Dynamo compile the current frame anew once `function`, a global of its module, returns something else."""
+    if TracingContext.try_get():
+        package, *path = function.__module__.split(".")
+        source = functools.reduce(AttrSource, [*path, function.__name__], ImportSource(package))
+        install_guard(CallFunctionNoArgsSource(source).make_guard(GuardBuilder.EQUALS_MATCH))
+
+
+def _nodes(module: torch.nn.Module) -> Iterator[Node]:
+    return (node for inner in module.modules() if isinstance(inner, GraphModule) for node in inner.graph.nodes)
+
+
+def tensors_in(module: torch.nn.Module, inputs: Sequence[Any] = ()) -> Iterator[torch.Tensor]:
+    values = [node.meta.get("val", node.meta.get("example_value")) for node in _nodes(module)]
+    return (value for value in tree_leaves([*inputs, *values]) if isinstance(value, torch.Tensor))
+
+
+def has_user_kernels(module: torch.nn.Module) -> bool:
+    def is_kernel(target: Any) -> bool:
+        if isinstance(target, OpOverloadPacket):
+            return any(is_kernel(getattr(target, name)) for name in target.overloads())
+        if isinstance(target, OpOverload):
+            return bool(get_triton_kernels_for_op(target._name))
+        return isinstance(target, HigherOrderOperator) and target.name().startswith("triton_kernel_wrapper")
+
+    return any(is_kernel(node.target) for node in _nodes(module))
+
+
+def mode_of_kernels() -> str | None:
+    """The mode for the kernels of the graph that is being generated. None if they cannot hold a gather."""
+    ours = _our_pass()
+    if ours is None:
+        return None
+    meta = V.graph.module.meta
+    if "amd_gather_may_index" not in meta:
+        integers = (torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8)
+        indices = any(tensor.dtype in integers for tensor in tensors_in(V.graph.module))
+        meta["amd_gather_may_index"] = indices or has_user_kernels(V.graph.module)
+    return ours.mode if meta["amd_gather_may_index"] else None
+
+
+def value_of(argument: Any) -> Any:
+    """`argument` with a fake tensor or a symbolic number in place of each node."""
+    return map_arg(argument, lambda node: node.meta["val"])
+
+
+def size_hint(size: int | torch.SymInt) -> int:
+    """A likely value, which adds no guard."""
+    return optimization_hint(size, fallback=_UNKNOWN_SIZE)
+
+
+def written_as(node: Node) -> Any:
+    """The op that `node` was decomposed from."""
+    return getattr(node.meta.get("original_aten"), "overloadpacket", None)
+
+
+def is_view(node: Node) -> bool:
+    if node.target is torch.ops.aten._unsafe_view.default:
+        return True
+    return isinstance(node.target, OpOverload) and node.target.is_view
+
+
+def share_storage(a: torch.Tensor, b: torch.Tensor) -> bool:
+    return bool(torch._C._is_alias_of(a, b))
+
+
+def in_backward(node: Node) -> bool:
+    return node.meta.get("partitioner_tag") in ("is_backward", "must_be_in_backward")
+
+
+def move_to_backward(node: Node) -> None:
+    """Have the backward graph compute `node`, unless a forward node still depends on it, if only for a size."""
+    moved = [node]
+    for member in moved:
+        moved += [user for user in member.users if not in_backward(user) and user not in moved]
+    if all(is_view(member) or member.target is torch.ops.aten.clone.default for member in moved[1:]):
+        for member in moved:
+            member.meta["partitioner_tag"] = "must_be_in_backward"
+            member.meta.pop("recompute", None)
+
+
+def mutates_inputs_afterwards() -> bool:
+    """Whether AOTAutograd writes to an input after the graph has run, with no `copy_` in the graph to show it."""
+    metadata = getattr(TracingContext.try_get(), "fw_metadata", None)
+    return bool(metadata and metadata.num_mutated_inp_runtime_indices)
+
+
+def evaluate(function: Callable[..., Any], arguments: Sequence[Any]) -> Any:
+    """`function` of the fake values of `arguments`."""
+    values = value_of(arguments)
+    with detect_fake_mode(values):
+        return function(*values)
+
+
+def tidy(graph: Graph) -> None:
+    stable_topological_sort(graph)
+    graph.eliminate_dead_code()
+
+
+def replace(node: Node, function: Callable[..., torch.Tensor], arguments: Sequence[Any], like: Node) -> None:
+    """Put the trace of `function(*arguments)` in the place of `node`. The new nodes count as part of `like`."""
+    graph, inputs = node.graph, list[Node]()
+    map_arg(arguments, inputs.append)
+    inputs = list(dict.fromkeys(inputs))
+
+    def run(*values: Any) -> torch.Tensor:
+        return function(*map_arg(arguments, dict(zip(inputs, values, strict=True)).__getitem__))
+
+    values = value_of(inputs)
+    with detect_fake_mode(values):
+        traced = fwd_only(run, values, run_functional_passes=False).graph
+    traced.eliminate_dead_code()
+    copies = dict(zip(traced.find_nodes(op="placeholder"), inputs, strict=True))
+    with graph.inserting_before(node):
+        result = graph.graph_copy(traced, copies)
+    for new in set(copies.values()).difference(inputs):
+        new.meta.update({key: like.meta[key] for key in (*_INHERITED, *_PARTITIONING) if key in like.meta})
+        if new.target is triton_kernel_wrapper_functional:  # The kernel is given strides, so none may be padded.
+            new.meta["eager_input_vals"] = (), value_of(new.kwargs)
+    node.replace_all_uses_with(result)
+    graph.erase_node(node)
+
+
+@functools.cache
+def _with_options(kernel: Any, num_warps: int, num_stages: int) -> Any:
+    """Inductor takes launch options only from an autotuner."""
+    return triton.autotune([triton.Config({}, num_warps=num_warps, num_stages=num_stages)], key=[])(kernel)
+
+
+def trace_launch(kernel: Any, programs: int, arguments: dict[str, Any], written: str, **options: int) -> Any:
+    """A launch in the functional form that Inductor compiles: it returns a new value for the argument `written`."""
+    results = triton_kernel_wrapper_functional(
+        kernel_idx=kernel_side_table.add_kernel(_with_options(kernel, **options)),
+        constant_args_idx=kernel_side_table.add_constant_args({}),
+        grid=[(programs, 1, 1)],
+        tma_descriptor_metadata={},
+        kwargs=arguments,
+        tensors_to_clone=[written],
+    )
+    return results[written]
+
+
+def tuned_matmuls() -> set[str]:
+    """The kinds of matmul that compete under max-autotune, such as "ATEN" and "TRITON". Empty without it."""
+    if not (config.max_autotune or config.max_autotune_gemm):
+        return set()
+    return {name.strip() for name in config.max_autotune_gemm_backends.upper().split(",")}
+
+
+def may_time() -> bool:
+    """Inductor's own deterministic mode forbids a choice by timing that changes the numbers."""
+    return not config.deterministic
+
+
+def fastest(candidates: Callable[[], Sequence[Callable[[], object]]], device: torch.device) -> int:
+    """Which of the calls takes the least time. They are made and run on real tensors, outside the compiler's modes."""
+    with no_dispatch(), torch.no_grad():
+        times = [benchmarker.benchmark(call, device=device) for call in candidates()]
+    return times.index(min(times))

@@ -1,0 +1,5 @@
+"""Torch operators built on the row gather and scatter. Importing this imports torch."""
+
+from .matmul import gather_matmul
+
+__all__ = ["gather_matmul"]
