@@ -135,8 +135,9 @@ class Stages:
 
     def reusing(self, stage: str) -> Callable[[Any, Metadata, Any], Any]:
         def run(source: Any, metadata: Metadata, options: Any) -> Any:
-            if stage in self.ahead and self.ahead[stage][0] is source and not stock_passes.stages_are_inspected():
-                _, result, later = self.ahead[stage]
+            # Triton keeps each backend object for ever, and so this one. It must not hold on to a module.
+            early_source, result, later = self.ahead.pop(stage, (None, None, {}))
+            if early_source is source and not stock_passes.stages_are_inspected():
                 metadata.update(later)
                 return result
             return getattr(self.backend, f"make_{stage}")(source, metadata, options)

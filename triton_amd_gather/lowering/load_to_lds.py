@@ -23,6 +23,8 @@ class Share:
 
     row: Expr
     column: Expr
+    byte: Expr
+    """Where in its element the lane starts, if an element takes two lanes."""
     wave_offset: Expr
     """Where in the LDS buffer the wave's first lane writes."""
     lane_offset: Expr
@@ -55,22 +57,26 @@ def shares(copy: Copy, launch: Launch) -> list[Share]:
     by_instruction = max(len(free) - log2(launch.waves), 0)
     wave = deposit(threads.wave, tuple(free[by_instruction:]))
     lane = a.mul(a.low_bits(threads.lane, log2(layout.data_bytes // copy.lane_bytes)), copy.lane_bytes)
-    found = []
+    found, element_bits = [], log2(layout.element_bytes)
     for number in range(1 << by_instruction):
         instruction = deposit(a.const(number), tuple(free[:by_instruction]))
         pieces = (lane, wave, instruction)  # their bits are disjoint, so each maps on its own
         row = a.total((layout.row_at(a.shift_right(piece, column_bits)) for piece in pieces), "i32")
         byte = layout.swizzled(row, a.total((a.low_bits(piece, column_bits) for piece in pieces), "i32"))
         wave_offset = a.add(layout.padded_offset(wave), layout.padded_offset(instruction))
-        found.append(
-            Share(row, a.shift_right(byte, log2(layout.element_bytes)), wave_offset, layout.padded_offset(lane))
-        )
+        column, rest = a.shift_right(byte, element_bits), a.low_bits(byte, element_bits)
+        found.append(Share(row, column, rest, wave_offset, layout.padded_offset(lane)))
     return found
 
 
 def _for_each(parts: list[Share], access: RowAccess, offset: Expr) -> list[tuple[Expr, Expr]]:
     """The offset and the mask of each share, with one load for each index that several of them use."""
-    flat = [a.substitute(x, {access.row: p.row, access.column: p.column}) for p in parts for x in (offset, access.mask)]
+    flat = []
+    for part in parts:
+        start, mask = (
+            a.substitute(x, {access.row: part.row, access.column: part.column}) for x in (offset, access.mask)
+        )
+        flat += [a.add(start, a.resize(part.byte, start.type)), mask]
     flat = _merge_loads(flat)
     return list(zip(flat[::2], flat[1::2], strict=True))
 

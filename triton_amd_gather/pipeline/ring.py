@@ -15,7 +15,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from ..analysis import algebra as a
-from ..analysis.expr import ITERATIONS, STEPS, Expr
+from ..analysis.expr import STEPS, Expr
 from ..ir import Builder, Op, Value
 from ..lowering import code
 from ..lowering.code import SLOT, Transfer

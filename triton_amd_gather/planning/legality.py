@@ -1,10 +1,10 @@
 """Which engine can move an access."""
 
 from ..analysis.access import Refusal, RowAccess
+from ..analysis.algebra import TRUE, all_of
 from ..analysis.bounds import window
 from ..analysis.expr import COLUMNS, COORDINATES, ROWS
 from ..analysis.linear import slope
-from ..analysis.algebra import TRUE, all_of
 from ..targets import TDM_MAX_TILE_DIM, Target
 
 
