@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from .errors import UnsupportedError
-from .memory import HOSTCALL_BASE, SCRATCH_BASE, GlobalMemory, Storage
+from .memory import CONSTANT_BASE, SCRATCH_BASE, GlobalMemory, Storage
+from .printing import Printer
 from .program import Program
 from .wave import TTMP, Wave
 
@@ -73,10 +74,14 @@ class Dispatch:
         descriptor, threads = program.listing.descriptor, waves * program.machine.lanes
         hidden = {f"block_count_{axis}": count for axis, count in zip("xyz", grid, strict=True)}
         hidden |= {"group_size_x": threads, "group_size_y": 1, "group_size_z": 1, "grid_dims": 3}
-        hidden |= {"dynamic_lds_size": lds, "hostcall_buffer": HOSTCALL_BASE}
+        slots = program.listing.metadata.get(".args", [])
+        self.printer = Printer(memory) if any("hostcall" in slot[".value_kind"] for slot in slots) else None
+        hidden |= {"dynamic_lds_size": lds, "hostcall_buffer": self.printer.address if self.printer else 0}
         segment = _kernel_arguments(program, [_encode(argument, memory) for argument in arguments], hidden)
         packet = struct.pack("<6H5I32x", 0, 3, threads, 1, 1, 0, grid[0] * threads % 2**32, *grid[1:], 0, lds)
         memory.argument_segment = memory.allocate("the kernel arguments", segment)
+        if program.listing.constants:
+            memory.allocate("the kernel's constants", program.listing.constants + bytes(64), CONSTANT_BASE)
         user_registers = {
             "private_segment_buffer": struct.pack("<QII", SCRATCH_BASE, 0xFFFFFFFF, 0),
             "dispatch_ptr": struct.pack("<Q", memory.allocate("the dispatch packet", packet)),
@@ -92,6 +97,7 @@ class Dispatch:
 
     def start(self, wave: Wave, workgroup: Grid) -> None:
         descriptor = self.program.listing.descriptor
+        wave.printer = self.printer
         wave.s[: len(self._user)] = self._user
         wave.v.words[:, 0] = np.arange(wave.lanes) + wave.index * wave.lanes
         if wave.machine.gfx9:

@@ -1,5 +1,6 @@
 """Reads LLVM's `amdgcn` text: instructions with their source lines, labels, and the kernel's descriptor."""
 
+import codecs
 import os
 import re
 from dataclasses import dataclass
@@ -12,8 +13,9 @@ from .errors import UnsupportedError
 # Above v255 the operand holds the low 8 bits, and LLVM prints the real register in a comment after it.
 _HIGH_REGISTER = re.compile(r"v(?:\d+|\[\d+:\d+\])(?:\.[lh])?\s*/\*(v[^*]+)\*/")
 _TOKEN = re.compile(r"(?:[^\s,\[(]|\[[^\]]*\]|\((?:[^()]|\([^()]*\))*\))+|,")
-# The distance to a function, or to the target of a long branch.
+# The distance to a function or constant, or to the target of a long branch.
 CODE_DISTANCE = re.compile(r"([\w.$]+)@rel(?:32|64)|\(?(\.LBB\w+)-")
+_INTEGER_BYTES = {".byte": 1, ".short": 2, ".long": 4, ".quad": 8}
 _LABEL = re.compile(r"([\w.$]+):")
 _SOURCE = re.compile(r"([^\s:\[]+):(\d+):\d+")
 _YAML_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
@@ -45,6 +47,8 @@ class Listing:
     labels: dict[str, int]
     descriptor: dict[str, int]  # the .amdhsa_ directives, without that prefix
     metadata: dict[str, Any]  # the kernel's entry in amdhsa.kernels
+    constants: bytearray  # the data sections: libdevice's tables, and strings to print
+    symbols: dict[str, int]  # offsets in `constants`
 
 
 def split_operands(text: str) -> tuple[str, list[str], dict[str, str]]:
@@ -65,6 +69,26 @@ def split_operands(text: str) -> tuple[str, list[str], dict[str, str]]:
     return opcode, operands, modifiers
 
 
+def branch_target(text: str) -> str:
+    """The label in `s_branch label`, or in a long branch's `s_add_pc_i64 label-here`."""
+    return re.findall(r"[\w.$]+", text.replace("lit64", ""))[1]
+
+
+def _add_constant(constants: bytearray, line: str) -> None:
+    directive, argument = (*line.split(None, 1), "")[:2]
+    number = re.match(r"-?\d\w*", argument)
+    if directive in (".ascii", ".asciz"):
+        quoted = argument[1 : argument.rindex('"')]
+        constants += codecs.decode(quoted, "unicode_escape").encode("latin-1") + bytes(directive == ".asciz")
+    elif directive in _INTEGER_BYTES:
+        if number is None:
+            raise UnsupportedError(f"the constant `{line.strip()}` is not modelled")
+        size = _INTEGER_BYTES[directive]
+        constants += (int(number[0], 0) % 256**size).to_bytes(size, "little")
+    elif number and directive in (".zero", ".p2align"):
+        constants += bytes(int(number[0]) if directive == ".zero" else -len(constants) % 2 ** int(number[0]))
+
+
 def parse(assembly: str) -> Listing:
     code, found, rest = assembly.partition(".amdgpu_metadata")
     if not found:
@@ -74,15 +98,19 @@ def parse(assembly: str) -> Listing:
         os.path.basename(name): os.path.join(folder, name)
         for folder, name in re.findall(r'\.file\s+\d+\s+(?:"([^"]*)"\s+)?"([^"]*)"', code)
     }
-    listing = Listing([], {}, {}, metadata)
+    listing = Listing([], {}, {}, metadata, bytearray(), {})
     sources: tuple[str, ...] = ()
+    in_data = False
     for number, line in enumerate(code.split("\n")):
         text, _, comment = line.partition(";")
         text = text.strip()
         if not text:
             continue
         if label := _LABEL.fullmatch(text):
-            listing.labels[label[1]] = len(listing.instructions)
+            if in_data:
+                listing.symbols[label[1]] = len(listing.constants)
+            else:
+                listing.labels[label[1]] = len(listing.instructions)
         elif text[0] != ".":
             text = _HIGH_REGISTER.sub(r"\1", text) if "/*" in text else text
             listing.instructions.append(Instruction(text, number, sources))
@@ -91,4 +119,8 @@ def parse(assembly: str) -> Listing:
             sources = tuple(f"{paths.get(name, name)}:{row}" for name, row in frames) or sources
         elif directive := re.fullmatch(r"\.amdhsa_(\w+)\s+(\d+)", text):
             listing.descriptor[directive[1]] = int(directive[2])
+        elif section := re.match(r"(?:\.section\s+(?=\S)|(?=\.(?:text|data|bss)$))(\S+)", text):
+            in_data = section[1].startswith((".rodata", ".data", ".bss"))
+        elif in_data:
+            _add_constant(listing.constants, line)
     return listing

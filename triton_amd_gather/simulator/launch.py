@@ -10,6 +10,7 @@ import numpy as np
 
 from .abi import Grid
 from .counters import Copy, Loop, Traffic, loops_by_weight, summarize_copies, summarize_loop
+from .errors import UnsupportedError
 from .memory import MECHANISMS, GlobalMemory, merge
 from .tally import Tally
 from .timing import Modelled, model
@@ -34,7 +35,7 @@ class Launch:
         self.lds_bytes = lds_bytes
         self.resident_workgroups = self.machine.resident_workgroups(waves, self.vgprs, lds_bytes)
         self.occupancy = self.resident_workgroups * waves / self.machine.simds  # waves on each SIMD
-        self.traces = traces
+        self.traces, self._partial_barriers = traces, tally.partial_barriers
 
         self.by_class: Counter[str] = Counter()
         self.by_opcode: Counter[str] = Counter()
@@ -111,6 +112,8 @@ class Launch:
     def _some_traces(self) -> list[WorkgroupTrace]:
         if not self.traces:
             raise ValueError(f"the grid of {self.name} was empty, so there is nothing to model")
+        if self._partial_barriers:
+            raise UnsupportedError(f"{self.name} uses named barriers or barriers in LDS, which the timing model lacks")
         return self.traces
 
     def __repr__(self) -> str:

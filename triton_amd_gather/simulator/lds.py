@@ -4,9 +4,13 @@ An access is live from its issue until its wave has waited for it and then passe
 byte, not both reads, are a hazard whichever ran first, so the verdict does not depend on the order of the waves.
 Sets of addresses are Python integers with a bit for each. A test by dwords clears most accesses, and one by bytes
 decides the rest.
+
+Named barriers and barriers in LDS order only some waves. They hand accesses from the waves that arrive to those that
+wait, and each access remembers which waves have seen it finish.
 """
 
 import functools
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -91,12 +95,22 @@ def slot_span(start: int, exec_mask: int, slot: int) -> Span:
 
 
 class Access:
-    __slots__ = ("done", "mode", "operation", "published", "span", "wave")
+    __slots__ = ("done", "mode", "operation", "published", "seen", "span", "wave")
 
     def __init__(self, wave: int, operation: "Operation", span: Span, mode: str) -> None:
         self.wave, self.operation, self.span, self.mode = wave, operation, span, mode
         self.done = False  # its wave has waited for it
         self.published = False  # and has signalled a barrier since
+        self.seen = 0  # a bit for each wave that has learnt through a partial barrier that it is finished
+
+
+@dataclass
+class Meeting:
+    """One phase of a barrier that only some waves use."""
+
+    accesses: list[Access] = field(default_factory=list)
+    arrivals: int = 0
+    complete: bool = False
 
 
 class LiveAccesses:
@@ -141,6 +155,9 @@ class Lds:
         self._live = [LiveAccesses() for _ in range(self._waves)]
         self._copies: list[list[Access]] = [[] for _ in range(self._waves)]  # DMA that may be unfinished
         self._direct: list[list[Access]] = [[] for _ in range(self._waves)]  # DS accesses that may be unfinished
+        self.named: dict[int, Meeting] = {}  # the open phase of each named barrier
+        self.cells: dict[int, tuple[Meeting, Meeting]] = {}  # by address: the last complete phase, and the open one
+        self._partial = False
         self._wave = -1
         self._foreign_written = self._foreign_read = 0
 
@@ -151,7 +168,24 @@ class Lds:
 
     def signal(self, wave: int) -> None:
         for access in self._live[wave].accesses.values():
-            access.published = access.done
+            access.published |= access.done
+        if self._partial:
+            for access in self.finished_for(wave):
+                access.published = True
+
+    def finished_for(self, wave: int) -> list[Access]:
+        """The live accesses that `wave` knows to be finished."""
+        everyone = (access for live in self._live for access in live.accesses.values())
+        return [access for access in everyone if access.seen >> wave & 1 or (access.done and access.wave == wave)]
+
+    def is_live(self, access: Access) -> bool:
+        return self._live[access.wave].accesses.get((access.operation, access.span)) is access
+
+    def acquire(self, wave: int, meeting: Meeting) -> None:
+        self._partial = True
+        for access in meeting.accesses:
+            access.seen |= 1 << wave
+            access.done |= access.wave == wave
 
     def pass_barrier(self) -> None:
         for live in self._live:
@@ -159,6 +193,8 @@ class Lds:
         self._wave = -1
 
     def read(self, wave: int, operation: "Operation", span: Span) -> tuple[Access, Array]:
+        if self.cells and span.low in self.cells:
+            self.acquire(wave, self.cells[span.low][0])
         return self.begin(wave, operation, span, READ, None), self.window(span.size)[span.addresses]
 
     def write(self, wave: int, operation: "Operation", span: Span, data: Array) -> Access:
@@ -209,6 +245,8 @@ class Lds:
             if old.span.high <= low or old.span.low >= high or (old.mode is new.mode and new.mode is not WRITE):
                 continue
             if (old.wave == new.wave and (old.done or _land_in_order(old, new))) or not old.span.dwords & span.dwords:
+                continue
+            if old.seen >> new.wave & 1:
                 continue
             shared = old.span.pattern << old.span.low & span.pattern << low
             if old.mode is WRITE and data is not None:

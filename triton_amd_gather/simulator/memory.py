@@ -16,14 +16,10 @@ MECHANISMS = ("tdm", "lds_dma", "register", "scalar")
 _SPACING = 1 << 38
 _LINE = 1 << 32
 _PAGE = 4096
+CONSTANT_BASE = 1 << 30  # the kernel's data sections
 SCRATCH_BASE = 1 << 36  # gfx90a reaches its spill slots through a buffer descriptor with this base
-HOSTCALL_BASE = 2 << 36  # where a kernel would ask the host to print
 SHARED_APERTURE = 3 << 36
 PRIVATE_APERTURE = SCRATCH_BASE
-
-
-class HostCallError(Exception):
-    """The kernel reached for the buffer through which it prints."""
 
 
 def merge(ranges: Array) -> Array:
@@ -70,26 +66,30 @@ class Storage:
 
 
 class Region:
-    def __init__(self, name: str, base: int, storage: Storage) -> None:
+    def __init__(self, name: str, base: int, storage: Storage, whole_dwords: bool = False) -> None:
         self.name, self.base, self.storage, self.size = name, base, storage, storage.size
         self.footprints = {(mechanism, write): Footprint() for mechanism in MECHANISMS for write in (False, True)}
-        self.bytes = np.frombuffer((ctypes.c_uint8 * storage.size).from_address(storage.address), np.uint8)
+        # The rest of the last dword lies in the same page on the host, too.
+        self.dword_reach = self.size + -(base + self.size) % 4 * whole_dwords
+        self.bytes = np.frombuffer((ctypes.c_uint8 * self.dword_reach).from_address(storage.address), np.uint8)
         self._windows: dict[int, Array] = {}
 
     def window(self, size: int) -> Array:
         """Item i is the `size` bytes at offset i."""
         if size not in self._windows:
-            self._windows[size] = np.ndarray((self.size - size + 1,), f"V{size}", self.bytes, 0, (1,))
+            self._windows[size] = np.ndarray((len(self.bytes) - size + 1,), f"V{size}", self.bytes, 0, (1,))
         return self._windows[size]
 
 
 class GlobalMemory:
-    def __init__(self, straddle: bool) -> None:
+    """With `whole_dwords`, a 4-byte access may cover the rest of a storage's last dword."""
+
+    def __init__(self, straddle: bool, whole_dwords: bool) -> None:
         self.regions: list[Region] = []
         self.arguments: dict[str, int] = {}  # host addresses by name
         self.argument_segment = 0
         self._bases: list[int] = []
-        self._straddle = straddle
+        self._straddle, self._whole_dwords = straddle, whole_dwords
         self._owned: list[Array] = []
 
     def map(self, name: str, storage: Storage, address: int, extent: int = 0) -> int:
@@ -102,17 +102,18 @@ class GlobalMemory:
                 base -= (address - storage.address + extent // 2) // 16 * 16 - storage.address % 16
             else:
                 base += storage.address % _PAGE
-            region = self._add(Region(name, base, storage))
+            region = self._add(Region(name, base, storage, self._whole_dwords))
         return region.base + address - storage.address
 
     def map_in_place(self, name: str, storage: Storage) -> None:
         """Make `storage` reachable at its host address, for kernels that load pointers from a tensor."""
-        self._add(Region(name, storage.address, storage))
+        self._add(Region(name, storage.address, storage, self._whole_dwords))
 
-    def allocate(self, name: str, contents: bytes) -> int:
+    def allocate(self, name: str, contents: bytes | bytearray, base: int | None = None) -> int:
         array = np.frombuffer(bytearray(contents), np.uint8)
         self._owned.append(array)
-        return self.map(name, Storage(array.ctypes.data, array.size), array.ctypes.data)
+        storage = Storage(array.ctypes.data, array.size)
+        return self.map(name, storage, storage.address) if base is None else self._add(Region(name, base, storage)).base
 
     def _add(self, region: Region) -> Region:
         position = bisect.bisect(self._bases, region.base)
@@ -122,13 +123,11 @@ class GlobalMemory:
 
     def find(self, address: int, size: int) -> Region:
         region = self.regions[bisect.bisect(self._bases, address) - 1]
-        if not 0 <= address - region.base <= region.size - size:
+        if not 0 <= address - region.base <= (region.dword_reach if size == 4 else region.size) - size:
             raise self._outside(address, size)
         return region
 
-    def _outside(self, address: int, size: int) -> Exception:
-        if 0 <= address - HOSTCALL_BASE < _PAGE:
-            return HostCallError()
+    def _outside(self, address: int, size: int) -> HazardError:
         near = min(self.regions, key=lambda region: abs(address - region.base))
         where = f"address {address % 2**64:#x}"
         if abs(address - near.base) < _SPACING // 2:
@@ -168,6 +167,6 @@ class GlobalMemory:
         # LLVM widens a scalar load of 1 or 2 bytes to its aligned dword, which may end past the tensor.
         region = self.find(address, 1 if size == 4 else size)
         offset = address - region.base
-        data = region.bytes[offset : offset + size].tobytes()
+        data = region.bytes[offset : min(offset + size, region.size)].tobytes()
         region.footprints["scalar", False].add(np.array([offset]), len(data))
         return data.ljust(size, b"\xff")

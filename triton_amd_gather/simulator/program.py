@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import re
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,10 +13,22 @@ from .machines import Machine
 from .operation import Operation
 from .wave import Wave
 
-_BRANCHES = ("s_branch", "s_cbranch")
+_ALWAYS = ("s_branch", "s_add_pc")
+_BRANCHES = ("s_cbranch", *_ALWAYS)
 _JUMPS = ("s_setpc", "s_set_pc")
 _EXITS = ("s_endpgm", "s_trap", *_JUMPS)
 _RESUMING = ("s_barrier", "s_swappc", "s_swap_pc")
+_GLOBAL_ACCESS = re.compile(r"(?:s|global|buffer|flat)_load|((?:global|buffer|flat)_(?:store|atomic))|s_barrier")
+
+
+def _pauses(instructions: list[assembly.Instruction]) -> set[int]:
+    """The instructions after each last load that a store follows with no barrier in between.
+
+    Waves take turns there. Triton has every wave load a shared value and one wave store it, so a kernel that updates
+    a value in place counts on its waves keeping roughly in step.
+    """
+    accesses = [(at, match) for at, each in enumerate(instructions) if (match := _GLOBAL_ACCESS.match(each.text))]
+    return {at + 1 for (at, first), (_, second) in itertools.pairwise(accesses) if "load" in first[0] and second[1]}
 
 
 @dataclass(frozen=True)
@@ -35,12 +48,16 @@ class Program:
         self.name: str = listing.metadata[".name"]
         self.entry = listing.labels[self.name]
         self.vgprs = max(listing.descriptor.get("next_free_vgpr", 0), listing.metadata[".vgpr_count"], 1)
-        self._context = isa.Context(machine, listing.labels, listing.descriptor.get("accum_offset", 0), self.vgprs)
+        accumulators = listing.descriptor.get("accum_offset", 0)
+        self._context = isa.Context(machine, listing.labels, listing.symbols, accumulators, self.vgprs)
+        self.pauses = _pauses(listing.instructions)
+        # LLVM turns an atomic on 1 or 2 bytes into a load and a compare-and-swap of their aligned dword.
+        self.widens_atomics = "atomic_cmpswap" in text
         starts = {len(listing.instructions), *(at for name, at in listing.labels.items() if not name.startswith(".Lt"))}
         for index, instruction in enumerate(listing.instructions):
             if instruction.text.startswith((*_BRANCHES, *_EXITS, *_RESUMING)):
                 starts.add(index + 1)
-        ordered = sorted(starts)
+        ordered = sorted(starts | self.pauses)
         self._ends = dict(itertools.pairwise(ordered))
         self.blocks: dict[int, Block] = {}
 
@@ -57,9 +74,9 @@ class Program:
     def _successors(self, start: int) -> list[int]:
         end = self._ends[start]
         last = self.listing.instructions[end - 1].text
-        following = [] if last.startswith((*_EXITS, "s_branch")) else [end]
+        following = [] if last.startswith((*_EXITS, *_ALWAYS)) else [end]
         if last.startswith(_BRANCHES):
-            following.append(self.listing.labels.get(last.split()[-1], end))
+            following.append(self.listing.labels.get(assembly.branch_target(last), end))
         elif last.startswith(_JUMPS):
             texts = " ".join(instruction.text for instruction in self.listing.instructions[max(0, end - 5) : end])
             following += [self.listing.labels[label] for _, label in assembly.CODE_DISTANCE.findall(texts) if label]

@@ -83,7 +83,7 @@ def simulate(
         arch: "gfx90a", "gfx942", "gfx950" or "gfx1250".
         wave_order: how a workgroup's waves take turns between barriers: "forward", "reverse", or "skewed" (seeded
             random, block by block). Hazards are found in any order.
-        max_instructions: a workgroup that runs more wave-instructions than this is reported as a runaway loop.
+        max_instructions: when more wave-instructions than this run and no workgroup ends, a runaway loop is reported.
         straddle: place the middle of every tensor on a 4 GiB address line, to expose a dropped carry.
         edit: maps a kernel's assembly to the text that runs in its place.
         traced_workgroups: how many workgroups of each launch, evenly spaced, keep a trace for the timing model.

@@ -20,12 +20,12 @@ class Tally:
         self.program = program
         self.blocks: Counter[int] = Counter()
         self.iterations: dict[int, Counter[Iteration]] = {}  # by loop header
-        self.copies: Counter[tuple[Operation, int, int]] = (
-            Counter()
-        )  # (copy, matrix instructions until its wait, bytes)
+        # (copy, matrix instructions until its wait, bytes)
+        self.copies: Counter[tuple[Operation, int, int]] = Counter()
         self.bank_conflicts: Counter[Operation] = Counter()
         self.warnings: Counter[tuple[Operation, str]] = Counter()
         self.overlapped = self.peak_in_flight = self.skipped_copies = 0
+        self.partial_barriers = False  # some barrier joined only part of a workgroup
 
     def add(self, wave: Wave) -> None:
         """Take in a wave that has ended."""

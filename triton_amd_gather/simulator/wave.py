@@ -8,10 +8,11 @@ import numpy as np
 
 from .errors import HazardError
 from .formats import DTYPES, POISON, Array
-from .lds import Access, Lds
+from .lds import Access, Lds, Meeting
 from .machines import Machine
 from .memory import GlobalMemory
 from .operation import VGPR_BIT, Operation
+from .printing import Printer
 
 if TYPE_CHECKING:
     from .tally import Tally
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 VCC, TTMP, M0, NULL, EXEC = 106, 108, 124, 125, 126
 QUEUES = ("vm", "store", "ds", "smem", "async", "tensor")
 _CACHE_LINE = 128
+_IDLE_POLLS = 3
 
 
 class View(NamedTuple):
@@ -73,6 +75,7 @@ class Wave:
         self.all_lanes = (1 << machine.lanes) - 1
         self.v = RegisterFile(machine.lanes, vgprs)
         self.scratch = np.empty((machine.lanes, -(-scratch // 4)), np.uint32)
+        self.printer: Printer | None = None
         self.reset(0, False)
 
     def reset(self, entry: int, traced: bool) -> None:
@@ -86,6 +89,11 @@ class Wave:
         self.set_exec(self.all_lanes)
         self.next = entry  # index of the next instruction
         self.signalled = self.waiting = self.ended = False
+        self.yields = False  # it lets the other waves run first
+        self.spins = False  # and the other workgroups
+        self._polls: dict[Operation, tuple[bytes, int]] = {}
+        self.meeting: Meeting | None = None  # the named barrier that it signalled last
+        self.awaits: Meeting | None = None
         self.queues: dict[str, deque[tuple[Operation, Any, int, int]]] = {queue: deque() for queue in QUEUES}
         self.loading = dict.fromkeys(QUEUES, 0)  # registers that each queue will still write
         self.pending = 0  # their union
@@ -99,6 +107,14 @@ class Wave:
         self.exec = mask
         self.s[EXEC], self.s[EXEC + 1] = mask & 0xFFFFFFFF, mask >> 32
         self.active = None if mask == self.all_lanes else lane_flags(mask, self.lanes)
+
+    def poll(self, operation: Operation, found: bytes) -> None:
+        """An atomic or coherent load that keeps finding the same bytes is waiting for someone else to run."""
+        last, repeats = self._polls.get(operation, (b"", 0))
+        repeats = repeats + 1 if found and found == last else 0
+        self._polls[operation] = found, repeats % _IDLE_POLLS
+        if repeats == _IDLE_POLLS:
+            self.yields = self.spins = True
 
     def note_global(self, addresses: Array, size: int) -> None:
         """Record a global access for the trace: its bytes and cache lines."""

@@ -167,7 +167,7 @@ def test_device_assert(arch):
         x[200] = -1
         with pytest.raises(DeviceAssertionError, match="x is negative") as error:
             checked[(1,)](x, 256, debug=True)
-    assert error.value.location == f"{__file__}:{checked.fn.__code__.co_firstlineno + 2}"
+    assert error.value.location.endswith(f"test_launches.py:{checked.fn.__code__.co_firstlineno + 2}")
 
 
 def test_autotune_picks_by_the_model():
@@ -267,13 +267,20 @@ def test_a_function_that_is_not_inlined(arch):
 
 
 @triton.jit
-def prints(X):
-    tl.device_print("x", tl.load(X))
+def prints(X, N):
+    i = tl.arange(0, 64)
+    tl.device_print("x is", tl.load(X + i))
+    tl.device_print("n", tl.load(N + i), hex=True)
 
 
-def test_printing_is_refused():
-    with simulate("gfx942"), pytest.raises(UnsupportedError, match="printing is not modelled"):
-        prints[(1,)](torch.zeros(1))
+@pytest.mark.parametrize("arch", ["gfx90a", "gfx950", "gfx1250"])
+def test_device_print(arch, capsys):
+    with simulate(arch):
+        prints[(1,)](torch.arange(64) - 0.5, torch.arange(64) << 40, num_warps=1)
+    lines = capsys.readouterr().out.splitlines()
+    assert len(lines) == 128
+    assert "pid (0, 0, 0) idx ( 0) x is: -0.500000" in lines
+    assert "pid (0, 0, 0) idx (63) n: 0x00003f0000000000" in lines
 
 
 @triton.jit

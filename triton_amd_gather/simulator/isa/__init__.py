@@ -4,11 +4,12 @@ from ..assembly import Instruction
 from ..errors import UnsupportedError
 from ..operation import Operation
 from ..wave import Wave
-from . import control, convert, crosslane, ds, matrix, packed, scalar, tdm, vector, vmem
+from . import barriers, control, convert, crosslane, ds, matrix, packed, scalar, tdm, vector, vmem
 from .decoder import Context, Decoder, build
 
 __all__ = [
-    "Context", "control", "convert", "crosslane", "decode", "ds", "matrix", "packed", "scalar", "tdm", "vector", "vmem"
+    "Context", "barriers", "control", "convert", "crosslane", "decode", "ds", "matrix", "packed", "scalar", "tdm",
+    "vector", "vmem",
 ]  # fmt: skip
 
 

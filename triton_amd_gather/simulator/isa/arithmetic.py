@@ -277,6 +277,29 @@ def _count_below(first: int) -> Function:
     return function
 
 
+@functools.cache
+def _two_over_pi(bits: int) -> int:
+    """That many bits of the fraction, by Machin's formula."""
+    one = 1 << bits + 64
+    fifth, small = (
+        sum((-1) ** k * (one // x ** (2 * k + 1) // (2 * k + 1)) for k in range(bits // 4)) for x in (5, 239)
+    )
+    return int((2 * one << bits) // (16 * fifth - 4 * small))
+
+
+def _segment_of_two_over_pi(values: Array, segments: Array) -> Array:
+    """53 bits of 2/pi, from further along for a larger argument of sin or cos."""
+    exponents = (values.view(U64) >> 52 & 2047).astype(I64)
+    shifts = (segments & 31) * 53 + np.maximum(exponents - 1077, 0)
+    bits = [float((_two_over_pi(1201) << shift) >> 1201 - 53 & 2**53 - 1) for shift in shifts.tolist()]
+    return np.asarray(np.ldexp(bits, 128 * (exponents >= 1968) - 53 - shifts))
+
+
+def _byte_distance(a: Array, b: Array, start: Array) -> Any:
+    first, second = (value.copy().view(np.uint8).reshape(-1, 4).astype(I32) for value in (a, b))
+    return np.abs(first - second).sum(1) + start
+
+
 for _kind in ("f16", "bf16", "f32", "f64"):
     _define_floats(_kind)
 for _kind in ("u16", "i16", "u32", "i32", "u64", "i64"):
@@ -303,6 +326,10 @@ define("alignbit_b32", _THREE, lambda high, low, n: (high.astype(U64) << 32 | lo
 define("alignbyte_b32", _THREE, lambda high, low, n: (high.astype(U64) << 32 | low) >> 8 * (n & 3))
 define("perm_b32", _THREE, _permute_bytes)
 define("sad_u32", _THREE, lambda a, b, c: np.maximum(a, b) - np.minimum(a, b) + c)
+define("sad_u8", _THREE, _byte_distance)
+define("sat_pk_u8_i16", "u16 u32", lambda a: saturate(a.copy().view(np.int16), "u8").view(np.uint16))
+define("trig_preop_f64", "f64 f64 u32", _segment_of_two_over_pi)
+define("cvt_off_f32_i4", "f32 i32", lambda a: (a << 28 >> 28) / 16)
 define("bfrev_b32", "u32 u32", lambda a: np.packbits(_bits(a)[:, ::-1], bitorder="little").view(U32))
 define("bcnt_u32_b32", "u32 u32 u32", lambda a, b: _count_bits(a) + b)
 define("ffbh_u32 clz_i32_u32", "i32 u32", lambda a: np.where(a == 0, -1, 32 - _bit_length(a)))

@@ -1,8 +1,9 @@
-"""Branches, waits, barriers and hardware registers."""
+"""Branches, waits and hardware registers."""
 
 import re
 
-from ..errors import DeviceAssertionError, HazardError, UnsupportedError
+from ..assembly import branch_target
+from ..errors import DeviceAssertionError, UnsupportedError
 from ..wave import QUEUES, Wave
 from .decoder import Decoder, Run, instruction
 
@@ -23,7 +24,7 @@ def _nothing(w: Wave) -> None:
 
 @instruction(r"s_wait_alu|s_wait_xcnt|s_waitcnt_depctr", "wait")
 @instruction(
-    r"s_nop|v_nop|s_delay_alu|s_clause|s_setprio(?:_inc_wg)?|s_sleep|s_set_vgpr_msb|s_code_end|s_inst_prefetch"
+    r"s_nop|v_nop|s_delay_alu|s_clause|s_setprio(?:_inc_wg)?|s_denorm_mode|s_set_vgpr_msb|s_code_end|s_inst_prefetch"
     r"|s_prefetch_\w+|(?:global|flat)_prefetch_b8|s_[di]cache_\w+|buffer_(?:inv|invl2|wbl2|wbinvl1(?:_vol)?)",
     "other",
 )
@@ -87,25 +88,23 @@ def wait_idle(d: Decoder) -> Run:
     return _wait(d, dict.fromkeys(_COUNTERS, 0))
 
 
-@instruction(r"s_barrier(?:_(signal|wait))?", "barrier")
-def barrier(d: Decoder, half: str | None) -> Run:
-    if half and d.texts[0] not in ("-1", "0xffff"):
-        raise UnsupportedError("named and cluster barriers are not modelled")
-    signals = d.operation.signals = half != "wait"
-    blocks = d.operation.blocks = half != "signal"
-
+@instruction(r"s_sleep(?:_var)?", "other")
+def sleep(d: Decoder) -> Run:
     def run(w: Wave) -> None:
-        if signals:
-            if w.signalled:
-                raise HazardError("barrier", "barrier mismatch: the wave signals twice without waiting in between")
-            w.signalled = True
-            w.lds.signal(w.index)
-        if blocks:
-            if not w.signalled:
-                raise HazardError("barrier", "barrier mismatch: the wave waits at a barrier that it never signalled")
-            w.waiting = True
+        w.yields = True
+        if w.printer:
+            w.printer.serve()
 
     return run
+
+
+@instruction(r"s_mem(?:real)?time|s_get_shader_cycles_u64|s_sendmsg_rtn_b(?:32|64)", "salu")
+def read_clock(d: Decoder) -> Run:
+    """A clock that only goes forward, so that timeouts expire. It counts the wave's basic blocks."""
+    if d.texts[1:] and "GET_REALTIME" not in d.texts[1]:
+        raise UnsupportedError(f"{d.texts[1]} is not modelled")
+    write = d.scalar_result(d.operands[0])
+    return lambda w: write(w, len(w.path))
 
 
 @instruction(r"s_endpgm", "branch")
@@ -126,11 +125,12 @@ def trap(d: Decoder) -> Run:
     return run
 
 
-@instruction(r"s_branch|s_cbranch_(scc0|scc1|vccz|vccnz|execz|execnz)", "branch")
+@instruction(r"s_branch|s_add_pc_i64|s_cbranch_(scc0|scc1|vccz|vccnz|execz|execnz)", "branch")
 def branch(d: Decoder, condition: str | None) -> Run:
-    if d.texts[0] not in d.context.labels:
-        raise UnsupportedError(f"the label {d.texts[0]} is not defined")
-    target = d.context.labels[d.texts[0]]
+    label = branch_target(d.operation.instruction.text)
+    if label not in d.context.labels:
+        raise UnsupportedError(f"the label {label} is not defined")
+    target = d.context.labels[label]
     condition = condition or "always"
     tested = {"s": d.parse("src_scc"), "v": d.vcc, "e": d.exec, "a": d.parse("1")}[condition[0]]
     read, on_zero = d.scalar(tested), condition in ("scc0", "vccz", "execz")
@@ -152,14 +152,10 @@ def get_program_counter(d: Decoder) -> Run:
 @instruction(r"s_(set|swap)_?pc_[bi]64", "branch")
 def jump(d: Decoder, action: str) -> Run:
     read, link = d.scalar(d.operands[-1]), d.scalar_result(d.operands[0] if action == "swap" else d.parse("null"))
-    # What Triton calls to print a failed assertion; it would wait for a host that is not there.
-    reporters = {index for name, index in d.context.labels.items() if name.startswith("__triton_assert_fail")}
 
     def run(w: Wave) -> None:
         following, w.next = w.next, read(w)
         link(w, following)
-        if w.next in reporters:
-            raise DeviceAssertionError("device assertion failed")
 
     return run
 

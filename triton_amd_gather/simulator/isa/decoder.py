@@ -12,7 +12,7 @@ from ..assembly import CODE_DISTANCE, split_operands
 from ..errors import UnsupportedError
 from ..formats import DTYPES, FLOATS, Array
 from ..machines import Machine
-from ..memory import PRIVATE_APERTURE, SHARED_APERTURE
+from ..memory import CONSTANT_BASE, PRIVATE_APERTURE, SHARED_APERTURE
 from ..operation import VGPR_BIT, Operation
 from ..wave import EXEC, M0, NULL, TTMP, VCC, View, Wave, lane_flags, view_number
 
@@ -50,6 +50,7 @@ class Operand:
 class Context:
     machine: Machine
     labels: dict[str, int]
+    symbols: dict[str, int]
     accum_offset: int  # gfx9 keeps its accumulation registers after the ordinary ones, in one file
     vgprs: int
 
@@ -95,8 +96,9 @@ class Decoder:
         return [self.parse(text) for text in self.texts]
 
     def parse(self, text: str, wrappers: tuple[str, ...] = ()) -> Operand:
-        if (distance := CODE_DISTANCE.match(text)) and (label := distance[1] or distance[2]) in self.context.labels:
-            return Operand("", text="0" if "@hi" in text or ">>" in text else str(self.context.labels[label]))
+        if distance := CODE_DISTANCE.match(text):
+            address = self._address_of(distance[1] or distance[2], text)
+            return Operand("", text="0" if "@hi" in text or ">>" in text else str(address))
         if wrapper := _WRAPPER.fullmatch(text):
             return self.parse(wrapper[2], (wrapper[1], *wrappers))
         if text[0] == "|":
@@ -115,6 +117,15 @@ class Decoder:
         if index + count > (self.context.vgprs if file == "v" else VGPR_BIT):
             raise UnsupportedError(f"{text} lies outside the registers that the kernel declares")
         return Operand(file, index, count, half and 2 * (half == "h"), text, wrappers)
+
+    def _address_of(self, name: str, text: str) -> int:
+        if name in self.context.labels:
+            return self.context.labels[name]
+        if name not in self.context.symbols:
+            raise UnsupportedError(f"the symbol {name} is not defined")
+        # Of the number added to a symbol, 4 makes up for the literal's distance from the program counter.
+        added = re.search(r"[+-]\d+$", text)
+        return CONSTANT_BASE + self.context.symbols[name] + int(added[0] if added else 0) - 4
 
     def flag(self, name: str) -> bool:
         return self.modifiers.pop(name, None) is not None

@@ -4,6 +4,7 @@ A lane holds one row of A, or one column of B. The groups of lanes that hold the
 """
 
 import functools
+from dataclasses import replace
 
 import numpy as np
 
@@ -160,14 +161,23 @@ def _wmma_scales(d: Decoder, operand: Operand, side: str, count: int, rows: int)
     return lambda w: values.take(read(w)[first : first + rows].copy().view(np.uint8).reshape(rows, count))
 
 
-@instruction(r"v_wmma_(?:scale(16|)_)?f32_16x16x128_f8f6f4", "matrix")
-def wmma_any_format(d: Decoder, scale_block: str | None) -> Run:
+def _stacked(d: Decoder, operand: Operand) -> Read:
+    """32 rows of fp4 are two fragments of 16, one after the other in the registers."""
+    halves = [replace(operand, index=operand.index + 8 * n, count=8) for n in (0, 1)]
+    low, high = (_factor(d, half, "fp4", 16, 128, turn=32) for half in halves)
+    return lambda w: np.concatenate([low(w), high(w)])
+
+
+@instruction(r"v_wmma_(?:scale(16|)_)?f32_(16|32)x16x128_(f8f6f4|f4)", "matrix")
+def wmma_any_format(d: Decoder, scale_block: str | None, height: str, formats: str) -> Run:
     d.ignore("matrix_a_reuse", "matrix_b_reuse")
     factors = []
-    for n, side in enumerate("ab"):
-        kind = d.modifiers.pop(f"matrix_{side}_fmt", "FP8")[-3:].lower()
-        factor = _factor(d, d.operands[1 + n], kind, 16, 128, turn=16 if bits_of(kind) == 8 else 32)
+    for operand, side, rows in zip(d.operands[1:3], "ab", (int(height), 16), strict=True):
+        kind = "fp4" if formats == "f4" else d.modifiers.pop(f"matrix_{side}_fmt", "FP8")[-3:].lower()
+        turn = 16 if bits_of(kind) == 8 else 32
+        factor = _stacked(d, operand) if rows == 32 else _factor(d, operand, kind, 16, 128, turn=turn)
         if scale_block is not None:
-            factor = _scaled(factor, _wmma_scales(d, d.operands[4 + n], side, 8 if scale_block else 4, 16))
+            scales = d.operands[4 if side == "a" else 5]
+            factor = _scaled(factor, _wmma_scales(d, scales, side, 8 if scale_block else 4, rows))
         factors.append(factor)
-    return _accumulate(d, factors[0], factors[1], "f32", "f32", 16)
+    return _accumulate(d, factors[0], factors[1], "f32", "f32", 16, int(height) // 16)

@@ -11,6 +11,7 @@ from ..errors import HazardError, UnsupportedError
 from ..formats import Array
 from ..lds import Span
 from ..wave import Wave
+from .barriers import arrive
 from .decoder import Decoder, Run, instruction
 
 _LARGEST_LDS = 1 << 20
@@ -43,8 +44,6 @@ def _tile(flags: int, group1: tuple[int, ...], rest: tuple[int, ...], stores: bo
     strides = [bits >> 160 & 2**48 - 1, bits >> 208]
     if bits & 0xFFFF:
         raise HazardError("tdm_descriptor", "the TDM descriptor has a multicast mask, but the launch is no cluster")
-    if bits >> 18 & 1:
-        raise UnsupportedError("a TDM copy that signals an LDS barrier is not modelled")
     warnings = []
     if flags >> 31:
         listed = struct.unpack("8I" if flags >> 30 & 1 else "16H", struct.pack("8I", *rest))
@@ -132,6 +131,8 @@ def copy(d: Decoder, direction: str) -> Run:
             span = _filled_span(lds_address, tile.rows * tile.row_bytes, tile.pad_interval, tile.pad_bytes)
             accesses.append(w.lds.write(w.index, operation, span, _fetch(w, tile, addresses).view(f"V{span.size}")))
         w.issue(operation, tuple(accesses), moved)
+        if w.s[second] >> 18 & 1:
+            arrive(w, "tensor", [(8 * (w.s[second + 1] & 0xFFFF), 1)])
 
     return run
 

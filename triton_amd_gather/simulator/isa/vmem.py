@@ -137,10 +137,13 @@ def load(d: Decoder, space: str, to_lds: str | None, name: str) -> Run:
     operation.queue = "vm"
     if to_lds or d.flag("lds"):
         return _load_to_slots(d, Addressing(d, space, d.operands[-3 if space == "buffer" else -2 :], data.size), data)
+    coherent = bool({"glc", "sc1"} & d.modifiers.keys()) or d.modifiers.get("scope") in ("SCOPE_DEV", "SCOPE_SYS")
     where, deliver = Addressing(d, space, d.operands[1:], data.size), data.destination(d, d.operands[0])
 
     def run(w: Wave) -> None:
         items, _ = _gather(w, where, w.active, "register")
+        if coherent and len(items):
+            w.poll(operation, where.resolve(w)[0].tobytes() + items.tobytes())
         w.issue(operation)
         deliver(w, w.active, items)
 
@@ -208,6 +211,8 @@ def atomic(d: Decoder, space: str, name: str) -> Run:
                     region.footprints["register", written].add(offsets, size)
         w.issue(operation)
         if deliver:
+            if pieces:
+                w.poll(operation, addresses[pieces[0][0]].tobytes() + found.tobytes())
             deliver(w, w.active, found if w.active is None else found[w.active])
 
     return run

@@ -1,0 +1,43 @@
+"""Controls: what stock Triton compiles, and what was written by hand in Gluon, matches its reference."""
+
+import outside
+import pytest
+
+from triton_amd_gather.simulator import ARCHS, HazardError, simulate
+from triton_amd_gather.workloads import PEERS, WORKLOADS
+
+# These hand TDM their padding rows, which are out of range and in no order.
+UNSORTED_PADDING = ("moe_desc", "moe_desc_pointer_b", "sparse_desc", "scatter_desc", "mxfp4_desc")
+
+
+def control(name, arch):
+    costly = ("mxfp4" in name and arch in ("gfx90a", "gfx942")) or ("prefill" in name and arch == "gfx90a")
+    return pytest.param(name, arch, marks=[pytest.mark.slow] * (costly or name == "paged_prefill_p1"))
+
+
+@pytest.mark.parametrize(("name", "arch"), [control(name, arch) for name in WORKLOADS for arch in ARCHS])
+def test_a_stock_compiled_workload(name, arch):
+    with simulate(arch):
+        if arch == "gfx1250" and name in UNSORTED_PADDING:
+            with pytest.raises(HazardError) as caught:
+                WORKLOADS[name].run(gather_mode="off")
+            assert caught.value.kind == "tdm_order"
+        else:
+            WORKLOADS[name].run(gather_mode="off").check()
+
+
+@pytest.mark.parametrize(("name", "arch"), PEERS)
+def test_a_gluon_peer(name, arch):
+    with simulate(arch, wave_order="skewed", straddle=True) as sim:
+        PEERS[name, arch].run().check()
+    assert sim.launches[0].loop.overlap == 1
+
+
+@pytest.mark.outside
+@pytest.mark.parametrize("arch", ARCHS)
+@pytest.mark.parametrize("name", outside.CASES)
+def test_a_stock_compiled_outside_kernel(name, arch):
+    case = outside.CASES[name]()
+    with simulate(arch):
+        case.kernel[case.grid](**case.kwargs_for(arch), gather_mode="off")
+    case.check()
