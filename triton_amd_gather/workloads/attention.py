@@ -72,8 +72,9 @@ def _attend(q: np.ndarray, k: np.ndarray, v: np.ndarray) -> np.ndarray:
     return weights / weights.sum(1, keepdims=True) @ v.astype(np.float32)
 
 
-def _paged_cache(rng: np.random.Generator, page: int, queries: int, wide: bool) -> Case:
-    lengths, capacity, d = np.array([200, 77], np.int32), 256, _HEAD_SIZE
+def _paged_cache(rng: np.random.Generator, page: int, queries: int, wide: bool, tiles: int | None = None) -> Case:
+    capacity, d = _BLOCK_N * (tiles or 4), _HEAD_SIZE
+    lengths = np.array([capacity - 56, capacity - 51] if tiles else [200, 77], np.int32)
     pages = len(lengths) * capacity // page
     q, k, v = random_f16(rng, 2, queries, d), random_f16(rng, pages, page, d), random_f16(rng, pages, page, d)
     table = rng.permutation(pages).astype(np.int32).reshape(2, -1)
@@ -86,11 +87,11 @@ def _paged_cache(rng: np.random.Generator, page: int, queries: int, wide: bool) 
     return Case(args, dict(PAGE=page, BM=queries, BN=_BLOCK_N, D=d, I64=wide), (2,), "Out", np.stack(ref))
 
 
-def _top_k_keys(rng: np.random.Generator, descriptor: bool) -> Case:
-    queries, keys, top_k, d = 16, 1000, 256, _HEAD_SIZE
+def _top_k_keys(rng: np.random.Generator, descriptor: bool, tiles: int = 4) -> Case:
+    queries, keys, top_k, d = 16, 1000, _BLOCK_N * tiles, _HEAD_SIZE
     q, kv = random_f16(rng, 2, queries, d), random_f16(rng, keys, d)
     index = rng.integers(0, keys, (2, top_k)).astype(np.int32)
-    index[0, 180:] = index[1, 5::7] = -1
+    index[0, top_k * 45 // 64 :] = index[1, 5::7] = -1
     ref = [_attend(own_q, kv[own[own >= 0]], kv[own[own >= 0]]) for own_q, own in zip(q, index, strict=True)]
     args = dict(Q=q, KV=kv, Out=np.zeros_like(q), Idx=index, scale=_SCALE, topk=top_k, n_kv=keys, s_kv=d)
     return Case(args, dict(BM=queries, BN=_BLOCK_N, D=d, DESC=descriptor), (2,), "Out", np.stack(ref))

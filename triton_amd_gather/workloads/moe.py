@@ -78,8 +78,10 @@ def moe_gemm_desc(A, B, C, Tok, Exp, n_valid, N, K, s_am, s_be, s_bn, s_cm,
     dc.scatter(acc.to(tl.float16), tok, pn * BN)
 
 
-def _routed_tokens(rng: np.random.Generator, kernel: triton.JITFunction, variant: dict[str, bool]) -> Case:
-    tokens, top_k, experts, n, k, padded, block_m, block_n = 104, 2, 2, 128, 512, 256, 128, 128
+def _routed_tokens(
+    rng: np.random.Generator, kernel: triton.JITFunction, variant: dict[str, bool], tiles: int = 8
+) -> Case:
+    tokens, top_k, experts, n, k, padded, block_m, block_n = 104, 2, 2, 128, 64 * tiles, 256, 128, 128
     valid = tokens * top_k
     a, b = random_f16(rng, tokens, k), random_f16(rng, experts, n, k)
     slots = np.minimum(np.arange(padded), valid).astype(np.int32)

@@ -43,8 +43,8 @@ def _dequantize(packed: np.ndarray, scales: np.ndarray) -> np.ndarray:
     return values * np.repeat(np.exp2(scales - 127.0), 32, 1)
 
 
-def _packed_tokens(rng: np.random.Generator, descriptors: int) -> Case:
-    tokens, n, k = 112, 128, 1024
+def _packed_tokens(rng: np.random.Generator, descriptors: int, tiles: int = 4) -> Case:
+    tokens, n, k = 112, 128, 256 * tiles
     a, b = (rng.integers(0, 256, (rows, k // 2)).astype(np.uint8) for rows in (tokens, n))
     a_scales, b_scales = (rng.integers(122, 126, (rows, k // 32)).astype(np.uint8) for rows in (tokens, n))
     slots = rng.permutation(np.minimum(np.arange(128), tokens)).astype(np.int32)

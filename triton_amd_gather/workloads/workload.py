@@ -57,13 +57,14 @@ class Run:
 @dataclass(frozen=True)
 class Workload:
     fn: triton.JITFunction
-    inputs: Callable[[np.random.Generator], Case]
+    inputs: Callable[..., Case]  # Takes a numpy Generator, and `tiles` if the kernel's loop can be lengthened.
     gathered: tuple[str, ...]  # The tables that are read or written through indices.
     big: tuple[str, ...] = ()  # The tables whose storage is too large for 32-bit offsets.
     options: Mapping[str, Any] = field(default_factory=lambda: {"num_warps": 4})
 
-    def make(self, seed: int = 0) -> Case:
-        return self.inputs(np.random.default_rng(seed))
+    def make(self, seed: int = 0, **sizes: int) -> Case:
+        """With `tiles=n`, the main loop of a GEMM, an attention or an embedding bag runs n times in every workgroup."""
+        return self.inputs(np.random.default_rng(seed), **sizes)
 
     def compile(self, arch: str | GPUTarget, **options: Any) -> CompiledKernel:
         """Compile with the specialization that a launch would give. Needs no device."""

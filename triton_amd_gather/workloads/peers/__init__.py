@@ -21,8 +21,8 @@ from triton_amd_gather.workloads.workload import Case, Workload
 
 
 def _peer(plain: Workload, kernel: triton.JITFunction, **consts: int) -> Workload:
-    def inputs(rng: np.random.Generator) -> Case:
-        case = plain.inputs(rng)
+    def inputs(rng: np.random.Generator, **sizes: int) -> Case:
+        case = plain.inputs(rng, **sizes)
         return replace(case, consts={**case.consts, **consts})
 
     return replace(plain, fn=kernel, inputs=inputs)
