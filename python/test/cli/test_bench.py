@@ -1,0 +1,62 @@
+import json
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from triton_amd_gather.cli import comparison
+from triton_amd_gather.cli.comparison import BENCHMARKS, Benchmark
+from triton_amd_gather.workloads import PEERS, WORKLOADS
+
+
+@pytest.fixture(autouse=True)
+def short_loops(monkeypatch):
+    monkeypatch.setattr(comparison, "TILES", 5)
+
+
+def test_table_json_and_chart_agree(cli):
+    argv = "bench --arch gfx942 --mode force --only moe --stages 2 3 4 --json b.json --chart b.svg"
+    status, out, _ = cli(*argv.split())
+    report = json.loads(Path("b.json").read_text())
+    (result,) = report["results"]
+    stock, ours, peer = result["stock"], result["ours"], result["peer"]
+    assert (status, report["version"], report["gpu"], result["errors"]) == (0, 1, None, [])
+    assert [variant["num_stages"] for variant in stock] == [2, 3]  # four stages do not fit in LDS
+    assert "lds_dma" in [site["lowering"] for site in ours["sites"]] and not stock[0]["sites"]
+    assert ours["measured_microseconds"] is None and "Nothing here was measured" in out
+
+    best = min(variant["loop_instructions"] for variant in stock)
+    (row,) = (line.split() for line in out.splitlines() if line.startswith("moe"))
+    assert row[1:3] == ["lds_dma", f"{best:.0f}/{ours['loop_instructions']:.0f}/{peer['loop_instructions']:.0f}"]
+    assert row[-1] == "{low:.2f}-{high:.2f}x".format(**result["modelled_speedup"])
+    chart = Path("b.svg").read_text()
+    assert f"{ours['loop_instructions'] / best:.2f}" in chart and "(modelled)" in chart and "(measured)" not in chart
+
+
+def test_a_gpu_is_timed(cli, stand_in_gpu):
+    status, out, _ = cli("bench", "--only", "embedding_bag", "--stages", 2, "--json", "b.json", "--chart", "b.svg")
+    (result,) = json.loads(Path("b.json").read_text())["results"]
+    assert status == 0 and "measured on this gfx950" in out and "(measured)" in Path("b.svg").read_text()
+    assert result["ours"]["measured_microseconds"] > 0 and result["stock"][0]["measured_microseconds"] > 0
+
+
+def test_a_wrong_result_gets_no_figures(cli, monkeypatch):
+    bag = WORKLOADS["embedding_bag"]
+
+    def wrong_reference(rng, **sizes):
+        case = bag.inputs(rng, **sizes)
+        return replace(case, ref=case.ref + 1)
+
+    monkeypatch.setitem(WORKLOADS, "embedding_bag", replace(bag, inputs=wrong_reference))
+    status, out, _ = cli("bench", "--arch", "gfx950", "--only", "embedding_bag", "--stages", 2, "--chart", "b.png")
+    assert status == 1 and "FAILED embedding_bag on gfx950: ours: AssertionError" in out and "-/-/-" in out
+
+
+def test_every_peer_is_in_the_benchmark():
+    assert all(BENCHMARKS[name] == Benchmark(name) for name, _ in PEERS)
+
+
+@pytest.mark.parametrize("name", BENCHMARKS)
+def test_overrides_name_what_the_kernel_has(name):
+    case = WORKLOADS[BENCHMARKS[name].workload].make(tiles=2)
+    assert set(BENCHMARKS[name].overrides) <= {*case.consts, "num_warps"}

@@ -1,0 +1,78 @@
+import json
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+import triton
+
+import triton_amd_gather as tag
+from triton_amd_gather.cli import check
+from triton_amd_gather.cli.probes import PROBES
+from triton_amd_gather.workloads import Workload
+
+
+def report():
+    return json.loads(Path("triton-amd-gather-check.json").read_text())
+
+
+def test_without_a_gpu_it_says_that_it_simulates(cli):
+    status, out, _ = cli("check", "--arch", "gfx1250", "--only", "rows_add_*", "dma_after_store")
+    assert status == 0 and "2 passed and 0 failed on the simulator" in out
+    assert f"triton {triton.__version__}" in out and "Backend: active" in out
+    written = report()
+    assert (written["version"], written["ran_on"], written["versions"]["triton"]) == (
+        1,
+        "simulator",
+        triton.__version__,
+    )
+    for result in written["results"]:
+        assert (result["status"], result["largest_difference_from_stock"]) == ("passed", 0)
+        assert result["sites"][0]["lowering"] == "tdm"
+
+
+def test_a_gpu_runs_the_cases_of_its_own_target(cli, stand_in_gpu):
+    status, out, _ = cli("check", "--only", "tdm_*", "lds_buffer_load")
+    assert status == 0 and "gfx950, on the GPU" in out
+    assert [result["name"] for result in report()["results"]] == ["lds_buffer_load"]
+    assert len(stand_in_gpu.launches) == 2
+
+
+def test_a_mismatch_fails_and_names_the_assumption(cli, monkeypatch):
+    def drop_the_copies(assembly):
+        return "\n".join(line for line in assembly.splitlines() if "tensor_store_from_lds" not in line)
+
+    monkeypatch.setattr(check, "simulate", lambda arch: tag.simulate(arch, edit=drop_the_copies))
+    status, out, _ = cli("check", "--only", "tdm_scatter_short_list")
+    assert status == 1 and PROBES["tdm_scatter_short_list"].assumption in out
+    (result,) = report()["results"]
+    assert (result["status"], list(result["errors"])) == ("failed", ["ours"])
+    assert result["largest_difference_from_stock"] > 0
+
+
+def test_a_probe_that_gets_no_dma_fails(cli, monkeypatch):
+    name = "tdm_scatter_short_list"
+    monkeypatch.setitem(PROBES, name, replace(PROBES[name], archs=("gfx942",)))
+    status, out, _ = cli("check", "--only", name)
+    assert status == 1 and "tested nothing" in out
+
+
+def test_a_run_that_is_cut_short_leaves_the_name_of_its_case(cli, monkeypatch):
+    def interrupt(*_, **__):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(Workload, "run", interrupt)
+    assert cli("check", "--only", "sparse").status == 130
+    assert [(result["name"], result["status"]) for result in report()["results"]] == [("sparse", "started")]
+
+
+def test_an_inactive_backend_is_reported(cli, monkeypatch):
+    monkeypatch.setattr(triton, "__version__", "3.5.1")
+    status, out, _ = cli("check")
+    assert status == 2 and "NOT active" in out and report()["backend_active"] is False
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("arch", ["gfx1250", "gfx950", "gfx942", "gfx90a"])
+def test_every_case_passes(cli, arch):
+    status, out, _ = cli("check", "--arch", arch)
+    assert status == 0, out

@@ -1,0 +1,77 @@
+import json
+from pathlib import Path
+
+KERNEL = """\
+import sys, torch, triton, triton.language as tl
+
+@triton.jit
+def pick(Table, Index, Out, WIDTH: tl.constexpr):
+    r, c = tl.arange(0, 16), tl.arange(0, WIDTH)
+    rows = tl.load(Table + tl.load(Index + r)[:, None] * WIDTH + c[None, :])
+    tl.store(Out + r[:, None] * WIDTH + c[None, :], rows)
+
+def run(device):
+    table, index = torch.randn(50, 64, device=device), torch.randint(50, (16,), device=device)
+    out = torch.zeros(16, 64, device=device)
+    pick[(1,)](table, index, out, 64)
+    return torch.equal(out, table[index])
+"""
+
+
+def test_json_survives_whatever_a_script_prints(cli):
+    Path("kernels [v2]").mkdir()
+    Path("kernels [v2]/rows.py").write_text(KERNEL)
+    script = """\
+import atexit, os, sys
+from rows import run
+atexit.register(print, "at exit")
+os.write(1, b"from C")
+assert __name__ == "__main__" and sys.argv[1:] == ["--json", "two words"]
+os.chdir("/")
+assert run("cpu") and run("cpu")
+"""
+    Path("kernels [v2]/main.py").write_text(script, encoding="utf-8-sig", newline="\r\n")
+    argv = "--arch", "gfx1250", "--json", "--mode", "force", "--", "--json", "two words"
+    status, out, err = cli("explain", "kernels [v2]/main.py", *argv)
+    report = json.loads(out)
+    assert (status, report["version"], report["script_exit_code"]) == (0, 1, 0), err
+    assert "at exit" in err and "from C" in err
+    (kernel,) = report["kernels"]
+    assert (kernel["name"], kernel["mode"], kernel["constants"]) == ("pick", "force", {"WIDTH": "64"})
+    (site,) = kernel["sites"]
+    assert (site["kind"], site["lowering"]) == ("gather", "tdm") and site["location"].endswith("[v2]/rows.py:6")
+
+
+def test_a_script_written_for_cuda_runs(cli):
+    script = """
+assert torch.cuda.is_available() and torch.cuda.get_device_properties(0).gcnArchName == "gfx950"
+assert run("cuda") and run(torch.device("cuda", torch.cuda.current_device())) and run(0)
+x = torch.rand(4, device="cuda:0", generator=torch.Generator(device="cuda").manual_seed(0))
+assert x.is_cuda and x.cpu().cuda().to("cuda", torch.half).dtype == torch.half
+torch.nn.Linear(4, 4).to("cuda").cuda()(x)
+torch.set_default_device("cuda")
+with torch.cuda.device(x.device):
+    assert run(None)
+torch.cuda.synchronize()
+print("took", triton.testing.do_bench(lambda: run("cuda")))
+"""
+    Path("script.py").write_text(KERNEL + script)
+    status, out, err = cli("explain", "script.py", "--arch", "gfx950")
+    assert status == 0 and "took nan" in err, err
+    assert 'pick on gfx950, gather_mode="auto"' in out and "WIDTH=64" in out
+    (row,) = (line for line in out.splitlines() if line.startswith("script.py:6"))
+    assert row.split()[1:3] == ["gather", "stock"] and 'gather_mode="force"' in row
+
+
+def test_a_script_that_fails_still_gets_its_sites(cli):
+    Path("script.py").write_text(KERNEL + 'assert run("cpu"), "the output was not written"')
+    status, out, err = cli("explain", "script.py", "--arch", "gfx950", "--compile-only")
+    assert status == 1 and "script.py:6" in out
+    assert "AssertionError: the output was not written" in err and "--compile-only" in err and "runpy" not in err
+
+
+def test_a_script_that_does_not_parse_names_its_line(cli):
+    Path("script.py").write_text("x = 1\ndef f(:\n")
+    status, out, err = cli("explain", "script.py", "--arch", "gfx950", "--json")
+    assert status == 1 and "line 2" in err and "SyntaxError" in err
+    assert json.loads(out) == {"version": 1, "arch": "gfx950", "script_exit_code": 1, "kernels": []}

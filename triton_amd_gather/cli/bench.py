@@ -1,0 +1,107 @@
+"""Put stock Triton at its best num_stages, our lowering and a hand-written Gluon peer side by side.
+
+Counts are exact and cycles are modelled; both come from the simulator. Time is measured only on an AMD GPU.
+"""
+
+import argparse
+import importlib.util
+import sys
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+from ..simulator import ARCHS
+from . import environment
+from .bench_chart import save_chart
+from .comparison import BENCHMARKS, TILES, Comparison, Variant, compare
+from .options import output_file, select
+from .output import print_table, to_json
+from .status import FAILED, OK, CannotRunError
+
+_CHART_FORMATS = (".png", ".svg", ".pdf")
+_LEGEND = """\
+Triples are stock / ours / Gluon peer. In each column, stock is at its best num_stages.
+loop, launch  instructions that one wave executes, in one iteration and in all; exact
+kcycles       thousands of cycles for each workgroup, occupancy counted; MODELLED, mean over the model's scenarios
+speedup       ours over stock, least and greatest over the scenarios; MODELLED"""
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = f"Benchmarks: {', '.join(BENCHMARKS)}."
+    parser.add_argument("--arch", nargs="+", choices=ARCHS, help="the targets (default: the GPU's, or else all)")
+    parser.add_argument("--only", nargs="+", metavar="NAME", default=["*"], help="names, or patterns such as 'moe*'")
+    parser.add_argument("--mode", choices=("auto", "force"), default="auto", help="our gather_mode (default: auto)")
+    parser.add_argument(
+        "--stages",
+        nargs="+",
+        type=int,
+        choices=range(1, 9),
+        default=(2, 3, 4),
+        metavar="N",
+        help="the num_stages that stock tries (default: 2 3 4)",
+    )
+    parser.add_argument("--json", type=output_file, metavar="FILE", help="write every figure to this file")
+    parser.add_argument("--chart", type=_chart_file, metavar="FILE", help=f"draw a chart ({', '.join(_CHART_FORMATS)})")
+
+
+def _chart_file(text: str) -> Path:
+    if Path(text).suffix.lower() not in _CHART_FORMATS:
+        raise argparse.ArgumentTypeError(f"{text} must end in one of {', '.join(_CHART_FORMATS)}")
+    return output_file(text)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    environment.require_backend()
+    names, gpu = select(list(BENCHMARKS), arguments.only), environment.amd_gpu()
+    if arguments.chart and not importlib.util.find_spec("matplotlib"):
+        raise CannotRunError("--chart needs matplotlib: pip install matplotlib")
+    archs = list(dict.fromkeys(arguments.arch or ([gpu] if gpu in ARCHS else ARCHS[::-1])))
+    header = {"versions": environment.installed_versions(), "mode": arguments.mode, "tiles": TILES, "gpu": gpu}
+    results: list[Comparison] = []
+    for arch in archs:
+        for name in names:
+            print(f"[{len(results) + 1}/{len(archs) * len(names)}] {name} on {arch}", file=sys.stderr, flush=True)
+            results.append(compare(name, arch, arguments.mode, arguments.stages, on_gpu=arch == gpu))
+            if arguments.json:  # after each, so that an interrupted run keeps what it has
+                arguments.json.write_text(to_json(**header, results=[_as_json(result) for result in results]))
+        print(f'\n{arch}, gather_mode="{arguments.mode}"\n')
+        _print_comparisons(results[-len(names) :], measured=arch == gpu)
+    print(f"\n{_LEGEND}")
+    print(f"microseconds  measured on this {gpu}" if gpu in archs else "Nothing here was measured on a GPU.")
+    if arguments.chart:
+        save_chart(results, arguments.chart)
+    errors = [f"{result.name} on {result.arch}: {error}" for result in results for error in result.errors]
+    for error in errors:
+        print(f"FAILED {error}")
+    return FAILED if errors else OK
+
+
+def _as_json(result: Comparison) -> dict[str, object]:
+    speedup = result.modelled_speedup(result.ours)
+    return asdict(result) | {"modelled_speedup": speedup and dict(zip(("low", "high"), speedup, strict=True))}
+
+
+def _print_comparisons(results: Sequence[Comparison], measured: bool) -> None:
+    columns = {
+        "loop": ("loop_instructions", 1, 0),
+        "launch": ("launch_instructions", 1, 0),
+        "VGPRs": ("vgprs", 1, 0),
+        "LDS KiB": ("lds_bytes", 1024, 0),
+        "kcycles": ("mean_cycles", 1000, 1),
+    } | ({"microseconds": ("measured_microseconds", 1, 1)} if measured else {})
+    rows = []
+    for result in results:
+        speedup = result.modelled_speedup(result.ours)
+        triples = [_triple(result, *column) for column in columns.values()]
+        rows.append((result.name, _lowering(result.ours), *triples, speedup and "{:.2f}-{:.2f}x".format(*speedup)))
+    print_table(("benchmark", "ours", *columns, "speedup"), rows, numeric=range(2, len(columns) + 3))
+
+
+def _lowering(ours: Variant | None) -> str:
+    if ours is None:
+        return "FAILED"
+    return "+".join(sorted({site["lowering"] for site in ours.sites} - {"stock"})) or "stock"
+
+
+def _triple(result: Comparison, figure: str, unit: int, decimals: int) -> str:
+    return "/".join("-" if value is None else f"{value / unit:.{decimals}f}" for value in result.triple(figure))

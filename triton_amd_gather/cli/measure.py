@@ -1,0 +1,69 @@
+"""One variant of a workload: its counts from the simulator, and its time on a GPU."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import triton
+
+from ..simulator import Launch, simulate
+from ..workloads import Case, Run, Workload
+from .environment import torch_device
+
+_WORKGROUPS_PER_UNIT = 16
+
+
+@dataclass(frozen=True)
+class Counts:
+    """Exact, from the executed instructions. Instructions are those of one wave."""
+
+    rows_by: str
+    """What moved the gathered table's bytes: "tdm", "lds_dma" or "register"."""
+    loop_instructions: float | None
+    launch_instructions: float
+    overlap: float | None
+    """The share of the loop's matrix instructions that run while a DMA is in flight."""
+    bank_conflicts: int
+    vgprs: int
+    spills: int
+    lds_bytes: int
+    occupancy: float
+
+    @classmethod
+    def of(cls, launch: Launch, table: str) -> "Counts":
+        traffic, loop = launch.traffic(table), launch.loop
+        return cls(
+            rows_by=max(traffic.read, key=lambda mechanism: traffic.read[mechanism] + traffic.written[mechanism]),
+            loop_instructions=loop.instructions if loop else None,
+            launch_instructions=launch.instructions_per_wave,
+            overlap=loop.overlap if loop and loop.matrix else None,
+            bank_conflicts=launch.bank_conflicts,
+            vgprs=launch.vgprs,
+            spills=launch.spills,
+            lds_bytes=launch.lds_bytes,
+            occupancy=launch.occupancy,
+        )
+
+
+def run_simulated(workload: Workload, case: Case, arch: str, **options: Any) -> tuple[Run, Launch]:
+    """Raises AssertionError if the result is wrong."""
+    with simulate(arch) as simulation:
+        run = workload.run(case=case, **options)
+    run.check()
+    return run, simulation.launches[-1]
+
+
+def time_on_gpu(workload: Workload, case: Case, **options: Any) -> float:
+    """The median microseconds of a launch that fills the GPU. Raises AssertionError if the result is wrong.
+
+    The workloads have a few workgroups and never read `program_id(2)`, so that axis repeats them.
+    """
+    driver = triton.runtime.driver.active
+    run = workload.run(torch_device(), case=case, **options)
+    run.check()
+    units = driver.utils.get_device_properties(driver.get_current_device())["multiprocessor_count"]
+    x, y = (*case.grid, 1)[:2]
+    filled = replace(case, grid=(x, y, triton.cdiv(_WORKGROUPS_PER_UNIT * units, x * y)))
+    milliseconds, *_ = driver.get_benchmarker()(
+        lambda: workload.launch(filled, run.tensors, **options), quantiles=(0.5, 0.2, 0.8)
+    )
+    return 1000 * float(milliseconds)
