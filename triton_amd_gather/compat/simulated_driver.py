@@ -143,6 +143,9 @@ class SimulatedDriver(DriverBase):  # type: ignore[misc]
     def get_benchmarker(self) -> Callable[..., Any]:
         return _benchmark
 
+    def get_device_interface(self) -> Any:
+        raise RuntimeError("the simulator has no clock for triton.testing to read; compare sim.launches[i].model()")
+
     def get_device_properties(self, index: int) -> dict[str, Any]:
         device = self.device
         return {

@@ -33,7 +33,8 @@ class Launch:
         self.spills: int = metadata.get(".vgpr_spill_count", 0)
         self.scratch_bytes: int = metadata[".private_segment_fixed_size"]
         self.lds_bytes = lds_bytes
-        self.resident_workgroups = self.machine.resident_workgroups(waves, self.vgprs, lds_bytes)
+        # The hardware allocates what the kernel descriptor asks for, which `waves_per_eu` can raise above `vgprs`.
+        self.resident_workgroups = self.machine.resident_workgroups(waves, program.vgprs, lds_bytes)
         self.occupancy = self.resident_workgroups * waves / self.machine.simds  # waves on each SIMD
         self.traces, self._partial_barriers = traces, tally.partial_barriers
 

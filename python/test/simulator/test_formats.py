@@ -4,6 +4,9 @@ import pytest
 import torch
 import triton
 import triton.language as tl
+from triton.experimental import gluon
+from triton.experimental.gluon import language as gl
+from triton.experimental.gluon.language.amd import gfx1250
 
 from triton_amd_gather.simulator import ARCHS, simulate
 
@@ -97,3 +100,34 @@ def test_scaled_dots(arch, a_kind, b_kind, rows, depth):
     with simulate(arch):
         scaled_dot[(1,)](a, a_scales, b, b_scales, c, a_kind.rstrip("!"), b_kind.rstrip("!"), rows, depth)
     assert torch.equal(c, a_values @ b_values.T)
+
+
+@gluon.jit
+def tile_in(X, ROWS: gl.constexpr, COLUMNS: gl.constexpr, LAYOUT: gl.constexpr):
+    rows, columns = gl.arange(0, ROWS, gl.SliceLayout(1, LAYOUT)), gl.arange(0, COLUMNS, gl.SliceLayout(0, LAYOUT))
+    return X + rows[:, None] * COLUMNS + columns[None, :]
+
+
+@gluon.jit
+def tall_fp4_dot(A, As, B, Bs, C):
+    result: gl.constexpr = gl.amd.AMDWMMALayout(3, False, [[0, 1]], instr_shape=[32, 16, 128])
+    packed: gl.constexpr = gl.amd.AMDWMMALayout(3, False, [[0, 1]], instr_shape=[32, 16, 64])
+    left: gl.constexpr = gl.DotOperandLayout(0, packed, 16)
+    right: gl.constexpr = gl.DotOperandLayout(1, packed, 16)
+    a_scales = gl.load(tile_in(As, 32, 4, gfx1250.get_wmma_scale_layout(left, [32, 4])))
+    b_scales = gl.load(tile_in(Bs, 32, 4, gfx1250.get_wmma_scale_layout(right, [32, 4])))
+    a, b, zero = (
+        gl.load(tile_in(A, 32, 64, left)),
+        gl.load(tile_in(B, 64, 32, right)),
+        gl.zeros([32, 32], gl.float32, result),
+    )
+    gl.store(tile_in(C, 32, 32, result), gfx1250.wmma_scaled(a, a_scales, "e2m1", b, b_scales, "e2m1", zero))
+
+
+def test_the_32_row_fp4_wmma():
+    generator, c = torch.Generator().manual_seed(0), torch.empty(32, 32)
+    (a, a_scales, a_values), (b, b_scales, b_values) = (operand("e2m1", 32, 128, generator) for _ in range(2))
+    with simulate("gfx1250") as sim:
+        tall_fp4_dot[(1,)](a, a_scales, b.T.contiguous(), b_scales, c, num_warps=2)
+    assert torch.equal(c, a_values @ b_values.T)
+    assert sim.launches[0].by_opcode["v_wmma_scale_f32_32x16x128_f4"] == 2
