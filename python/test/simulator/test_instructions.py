@@ -6,6 +6,7 @@ from simulator import handwritten
 
 from triton_amd_gather.simulator import UnsupportedError
 from triton_amd_gather.simulator.formats import POISON
+from triton_amd_gather.simulator.memory import SCRATCH_BASE
 
 # Y gets the first 1024 bytes of LDS.
 DUMP_LDS = """
@@ -110,3 +111,20 @@ def test_one_result_for_each_lane(arch, lines, expected):
     y = torch.zeros(lanes, dtype=torch.int32)
     handwritten.run(arch, f"v_lshlrev_b32 v1, 2, v0\n{lines}\nglobal_store_{store} v1, v2, s[6:7]", y=y, vgprs=320)
     assert y.tolist() == [expected(lane) for lane in range(lanes)]
+
+
+@pytest.mark.parametrize("space", ["global", "flat"])
+def test_an_inactive_lanes_address_does_not_matter(space):
+    off = ", off" * (space == "global")
+    body = f"""
+        v_mov_b32 v3, {SCRATCH_BASE >> 32}
+        s_mov_b64 exec, 2
+        v_mov_b64 v[2:3], s[4:5]
+        {space}_load_dword v4, v[2:3]{off} offset:28
+        v_mov_b64 v[2:3], s[6:7]
+        s_waitcnt vmcnt(0)
+        {space}_store_dword v[2:3], v4{off}
+    """
+    y = torch.zeros(1, dtype=torch.int32)
+    handwritten.run("gfx942", body, y=y)
+    assert y == 7

@@ -23,13 +23,13 @@ class Addressing:
     def __init__(self, d: Decoder, space: str, operands: list[Operand], size: int) -> None:
         self.size, self.immediate = size, d.number("offset")
         self.scale = size if d.flag("scale_offset") else 1
-        self.in_scratch = space == "scratch"
+        self.space = space
         self.resource = buffer_resource(d, operands[1]) if space == "buffer" else None
         base = operands[-1] if len(operands) > 1 else d.parse("off")
         self.base = d.scalar(base)
         vector = d.parse("0") if operands[0].text == "off" else operands[0]
         # With a scalar base, the 32-bit offset is unsigned on gfx9 and signed on gfx1250 (LLVM's SignedGVSOffset).
-        signed = self.in_scratch or (not d.machine.gfx9 and space != "buffer")
+        signed = space == "scratch" or (not d.machine.gfx9 and space != "buffer")
         self.offsets = d.source(vector, "i64" if vector.count == 2 else "i32" if signed else "u32")
         d.ignore("offen", *CACHE_HINTS)
 
@@ -45,8 +45,12 @@ class Addressing:
         offsets, in_range = _check_range(self.offsets(w).tobytes(), self.immediate, limit - moved, self.size)
         return offsets + (start + moved), in_range
 
-    def is_private(self, addresses: Array) -> bool:
-        return self.in_scratch or addresses.item(0) >> 32 == SCRATCH_BASE >> 32
+    def is_private(self, w: Wave, addresses: Array) -> bool:
+        if self.resource:
+            return self.resource(w)[0] == SCRATCH_BASE
+        if self.space == "flat" and w.exec:  # the highest active lane decides
+            return bool(addresses.item(w.exec.bit_length() - 1) >> 32 == SCRATCH_BASE >> 32)
+        return self.space == "scratch"
 
 
 @functools.lru_cache(maxsize=256)
@@ -95,7 +99,7 @@ def _gather(w: Wave, where: Addressing, active: Array | None, mechanism: str) ->
     """The raw item of each active lane, zero where it is out of range, and the number of bytes read."""
     addresses, in_range = where.resolve(w)
     size = where.size
-    if where.is_private(addresses):
+    if where.is_private(w, addresses):
         slots, positions = _scratch(w, addresses, size)
         return slots[positions], 0
     pieces = _pieces(active, in_range, size)
@@ -114,7 +118,7 @@ def _gather(w: Wave, where: Addressing, active: Array | None, mechanism: str) ->
 def _scatter(w: Wave, where: Addressing, active: Array | None, items: Array, mechanism: str) -> None:
     """`items` has an entry for every lane."""
     addresses, in_range = where.resolve(w)
-    if where.is_private(addresses):
+    if where.is_private(w, addresses):
         slots, positions = _scratch(w, addresses, where.size)
         slots[positions] = items if active is None else items[active]
         return
