@@ -41,7 +41,8 @@ TARGETS = {
 
 TDM_IN_FLIGHT = 11
 """LLVM stalls a wave that would have more TDM instructions than this in flight."""
-TDM_INDEX_LIST_BYTES = 32
+TDM_LIST_ROWS = 8
+"""The 32-bit indices in one instruction's list. Twice as many 16-bit ones fit."""
 TDM_MAX_TILE_DIM = 65535
 TDM_PAD_INTERVALS = range(16, 1024 + 1)
 TDM_PAD_AMOUNTS = range(8, 512 + 1)

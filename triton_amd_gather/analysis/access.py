@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from ..ir import Op, Value, bit_width, element_type, pointee, shape_of
 from . import algebra as a
-from .bounds import window
+from .bounds import share_loads
 from .effects import cache_modifier, is_volatile
-from .expr import COLUMNS, ROWS, Expr, trailing_zeros
+from .expr import COLUMNS, ITERATIONS, ROWS, Expr, trailing_zeros, walk
 from .scalars import sources
 from .tracing import Tracer, UntraceableError, loaded_by
 from .vectors import group_start, step_in_group
@@ -56,6 +56,10 @@ class RowAccess:
     def row_bytes(self) -> int:
         return self.columns * self.element_bytes
 
+    @property
+    def loads_indices_in_loop(self) -> bool:
+        return any(x.op == "load" for x in walk([self.address, self.mask], ITERATIONS))
+
     def mask_on(self, deps: int) -> Expr:
         """The mask's conditions that depend on exactly these coordinates."""
         return a.all_of(*(c for c in a.conjuncts(self.mask) if c.deps & (ROWS | COLUMNS) == deps))
@@ -79,7 +83,7 @@ def recognize(op: Op, tracer: Tracer) -> RowAccess | Refusal:
         return Refusal("the load is volatile; drop volatile=True or the .cv modifier")
     if pointee(type) or bit_width(type) < 8:
         return Refusal(f"DMA does not move {element_type(type)} elements; load them as integers")
-    other = _other(source)
+    other = nonzero_other(source)
     if source is not op and (other or _is_stale(source, op, tracer)):
         return Refusal("the load under tl.gather has a non-zero `other`, or a store follows it; index its pointer")
     try:
@@ -95,7 +99,7 @@ def _is_stale(source: Op, gather: Op, tracer: Tracer) -> bool:
     return tracer.effects.written_between(source, gather)
 
 
-def _other(op: Op) -> Value | None:
+def nonzero_other(op: Op) -> Value | None:
     given = op.operand_groups()[2] if op.name == "tt.load" else []
     value = given[0] if given else None
     while value is not None and value.op is not None and value.op.name == "ttg.convert_layout":
@@ -112,8 +116,8 @@ def _by_rows(op: Op, tracer: Tracer, other: Value | None, streaming: bool) -> Ro
             continue
         row, column = a.row_variable(shape[1 - axis]), a.column_variable(shape[axis])
         read = tracer.read(op, (row, column) if axis else (column, row))
-        mask = _index_loads_by_row(read.mask, column)
-        address = a.given(_index_loads_by_row(read.address, column), mask)
+        mask = share_loads(read.mask, column)
+        address = a.given(share_loads(read.address, column), mask)
         if step_in_group(address, column, 2) != size:
             continue
         counts = [count for count in (16, 8, 4, 2, 1) if count * size <= 16 and count <= shape[axis]]
@@ -130,22 +134,6 @@ def _by_rows(op: Op, tracer: Tracer, other: Value | None, streaming: bool) -> Ro
 def _is_aligned_vector(address: Expr, column: Expr, count: int, size: int) -> bool:
     is_contiguous = step_in_group(address, column, count) == size
     return is_contiguous and group_start(address, column, count).zeros >= trailing_zeros(count * size)
-
-
-def _index_loads_by_row(x: Expr, column: Expr) -> Expr:
-    """Make an index that every column of a row loads again, under the column mask, into one load for the row."""
-
-    def rule(_: Expr, y: Expr) -> Expr:
-        if y.op != "load" or y.args[0].deps & COLUMNS:
-            return y
-        conditions = a.conjuncts(a.without_hints(y.args[1]))
-        kept = window(a.all_of(*(c for c in conditions if c.deps & COLUMNS)), column)
-        if kept is None:
-            return y
-        some_column = a.compare("slt", kept.start, kept.end)
-        return a.load(y.type, y.args[0], a.all_of(*(c for c in conditions if not c.deps & COLUMNS), some_column))
-
-    return a.rewrite([x], rule, COLUMNS)[0]
 
 
 _SHAPING = ("arith.", "tt.addptr", "tt.broadcast", "tt.expand_dims", "tt.trans", "tt.reshape", "ttg.convert_layout")

@@ -89,14 +89,31 @@ def mul(x: Expr, y: Expr | int) -> Expr:
     return add(mul(rest, y), offset * y.data) if offset else node("muli", x.type, (x, y))
 
 
+def _aligned_and_small(x: Expr, bits: int) -> tuple[Expr, Expr]:
+    """`x` as a multiple of some power of two, up to `2**bits`, plus summands that together stay below that power."""
+    parts = terms(x)
+    for zeros in sorted({min(part.zeros, bits) for part in parts}, reverse=True):
+        small = [part for part in parts if part.zeros < zeros]
+        if small and min(part.low for part in small) >= 0 and sum(part.high for part in small) < 1 << zeros:
+            return total((part for part in parts if part.zeros >= zeros), x.type), total(small, x.type)
+    return x, const(0, x.type)
+
+
+def _divide(op: str, x: Expr, y: Expr) -> Expr:
+    """Summands that cannot reach the next multiple of `y` leave the quotient alone, and add to the remainder."""
+    rest, small = _aligned_and_small(x, y.zeros) if x.low >= 0 else (x, const(0, x.type))
+    result = node(op, x.type, (rest, y))
+    return result if op.startswith("div") else add(result, small)
+
+
 def shift_right(x: Expr, amount: int) -> Expr:
     """A logical shift. Summands that cannot carry into the kept bits drop out, so that neighbours share a result."""
     if amount == 0 or x.op == "const":
         return const(x.data % (1 << x.bits) >> amount, x.type) if amount else x
     if x.low >= 0 and x.high >> amount == 0:
         return const(0, x.type)
-    rest, offset = without_constant(x)
-    if 0 < offset < 1 << min(rest.zeros, amount):
+    rest, small = _aligned_and_small(x, amount)
+    if small.constant != 0:
         return shift_right(rest, amount)
     parts = terms(x)
     whole, others = ([part for part in parts if (part.zeros >= amount) == kind] for kind in (True, False))
@@ -109,6 +126,9 @@ def low_bits(x: Expr, count: int) -> Expr:
     x = total((part for part in terms(x) if part.zeros < count), x.type)
     if x.low >= 0 and x.high >> count == 0:
         return x
+    rest, small = _aligned_and_small(x, count)
+    if small.constant != 0:
+        return add(low_bits(rest, count), small)
     mask = (1 << count) - 1
     return const(x.data & mask, x.type) if x.op == "const" else node("andi", x.type, (x, const(mask, x.type)))
 
@@ -160,6 +180,8 @@ def binary(op: str, x: Expr, y: Expr | int) -> Expr:
             return shift_right(x, power)
         case "remsi" | "remui" if power is not None and (op == "remui" or x.low >= 0):
             return low_bits(x, power)
+        case "divsi" | "divui" | "remsi" | "remui":
+            return _divide(op, x, y)
         case "andi" if y.op == "const" and y.data >= 0 and y.data & y.data + 1 == 0:
             return low_bits(x, y.data.bit_length())
         case "ori" | "xori" if 0 in (x.constant, y.constant):

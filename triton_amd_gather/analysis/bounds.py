@@ -2,7 +2,21 @@
 
 from dataclasses import dataclass
 
-from .algebra import add, binary, compare, conjuncts, const, resize, select, sub, substitute
+from .algebra import (
+    add,
+    all_of,
+    binary,
+    compare,
+    conjuncts,
+    const,
+    load,
+    resize,
+    rewrite,
+    select,
+    sub,
+    substitute,
+    without_hints,
+)
 from .expr import COORDINATES, Expr
 from .linear import slope
 
@@ -38,6 +52,24 @@ def window(mask: Expr, along: Expr) -> Window | None:
         else:
             start = binary("maxsi", start, _count_below(first, bound, sign, not inclusive, size))
     return Window(start, end)
+
+
+def share_loads(x: Expr, along: Expr) -> Expr:
+    """Where all elements along a coordinate load the same index under a bound, make that one load."""
+
+    def rule(_: Expr, y: Expr) -> Expr:
+        if y.op != "load" or y.args[0].deps & along.deps:
+            return y
+        conditions = conjuncts(without_hints(y.args[1]))
+        moving = [c for c in conditions if c.deps & along.deps]
+        others = [c for c in conditions if c not in moving]
+        if (kept := window(all_of(*moving), along)) is None:
+            return y
+        if kept.start.constant == 0:  # some element is kept if the first is
+            return load(y.type, y.args[0], all_of(*others, *(substitute(c, {along: 0}) for c in moving)))
+        return load(y.type, y.args[0], all_of(*others, compare("slt", kept.start, kept.end)))
+
+    return rewrite([x], rule, along.deps)[0]
 
 
 def _count_below(first: Expr, bound: Expr, sign: str, inclusive: bool, size: int) -> Expr:

@@ -1,10 +1,11 @@
 """What reads a loaded tile."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 from ..ir import Module, Op, Value, bit_width, shape_of
+from .access import nonzero_other
 
 Users = Mapping[Value, list[Op]]
 DOTS = ("tt.dot", "tt.dot_scaled")
@@ -62,3 +63,16 @@ def readers(tile: Value, column_axis: int, users: Users, module: Module) -> tupl
                 seen.add(op)
                 stack.append((op.results[0], axis if keeps_shape else 1 - axis))
     return tuple(found)
+
+
+def still_needed(loop: Op, replaced: Collection[Op]) -> set[Op]:
+    """The ops in a loop that something depends on, once the `replaced` loads come out of LDS."""
+    needed: set[Op] = set()
+    for op in reversed(list(loop.nested())):
+        if op in needed or op.regions or not op.results:
+            needed.add(op)
+            operands = op.operands
+            if op in replaced:  # the mask is needed only to select a non-zero `other`
+                operands = operands[1:] if op.name == "tt.load" and nonzero_other(op) else []
+            needed.update(operand.op for operand in operands if operand.op)
+    return needed

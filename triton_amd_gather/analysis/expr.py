@@ -23,6 +23,8 @@ MEMORY = 16
 """Read from memory, element by element."""
 STEPS = 32
 """A variable of generated code that changes as the kernel runs, such as a ring slot."""
+WAVES = 64
+"""The same in all lanes of a wave, unless it also depends on THREADS."""
 COORDINATES = ROWS | COLUMNS
 
 
@@ -63,7 +65,8 @@ class Expr:
 
     const (data: the number); var (name, deps, Facts); value (Leaf); table (Leaf; args: position);
     load (args: address, mask; undefined where masked); assume (Facts; args: x); hint (Hint; args: x, coordinate);
-    hold (args: x; kept from a tile's issue until its use); call (intrinsic name); vector; pointer (address space).
+    hold (args: x; kept from a tile's issue until its use); call (intrinsic name); vector; pointer (address space);
+    opaque (register class; args: a constant that LLVM must not see).
     """
 
     op: str
@@ -107,6 +110,7 @@ def trailing_zeros(number: int) -> int:
     return (number & -number).bit_length() - 1 if number else 64
 
 
+_ACROSS_LANES = ("readlane", "readfirstlane", "ballot")
 _interned: WeakValueDictionary[tuple[Any, ...], Expr] = WeakValueDictionary()
 _lock = threading.Lock()  # Triton can compile in several threads.
 
@@ -120,6 +124,10 @@ def node(op: str, type: str, args: tuple[Expr, ...] = (), data: Any = None) -> E
             deps = data[1] if op == "var" else MEMORY if op in ("load", "table") else 0
             for arg in args:
                 deps |= arg.deps
+            if op == "opaque" and data == "v":
+                deps |= THREADS
+            elif op == "call" and data.endswith(_ACROSS_LANES):
+                deps = deps & ~THREADS | WAVES
             least, most = type_range(type)
             low, high = _range(op, args, data) or (least, most)
             if low < least or high > most:

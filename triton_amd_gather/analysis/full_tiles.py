@@ -1,5 +1,6 @@
 """Finds the comparisons, such as `j + arange < n`, that hold in every element until a loop's last iterations."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from ..ir import Op, shape_of
@@ -16,10 +17,10 @@ class FullTiles:
     comparisons: tuple[Op, ...]
 
 
-def find_full_tiles(tracer: Tracer) -> FullTiles | None:
+def find_full_tiles(tracer: Tracer, needed: Collection[Op]) -> FullTiles | None:
     count, comparisons = tracer.trips, []
     for op in tracer.anchor.nested():
-        shape = shape_of(op.result.type) if op.name == "arith.cmpi" else ()
+        shape = shape_of(op.result.type) if op.name == "arith.cmpi" and op in needed else ()
         if len(shape) not in (1, 2):
             continue
         at = (a.row_variable(shape[0]), a.column_variable(shape[-1]))[: len(shape)]

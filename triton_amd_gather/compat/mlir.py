@@ -1,5 +1,6 @@
 """Moves a module between libtriton and generic-form text."""
 
+import re
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -21,10 +22,18 @@ def to_generic_text(module: TritonModule) -> str:
     return "\n".join(line for line in text.split("\n") if not line.startswith("^bb"))
 
 
+# Triton prints a one-wave WMMA layout without its warp bases, and its parser aborts the process if they are missing.
+_ONE_WAVE = re.compile(r"(#ttg\.amd_wmma<\{[^{}]*ctaLayout = \{)((?:register = [][\d, ]*)?)\}")
+
+
+def _with_warp(layout: re.Match[str]) -> str:
+    return f"{layout[1]}{layout[2]}{', ' * bool(layout[2])}warp = []}}"
+
+
 def from_text(text: str, context: Any) -> TritonModule:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "module.mlir")
-        path.write_text(text, encoding="utf-8")
+        path.write_text(_ONE_WAVE.sub(_with_warp, text), encoding="utf-8")
         module = ir.parse_mlir_module(str(path), context)
     module.context = context
     return module

@@ -10,8 +10,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from ..analysis import algebra as a
-from ..analysis.expr import STEPS, THREADS, Expr, Facts, node
-from ..planning.layout import log2
+from ..analysis.expr import STEPS, THREADS, WAVES, Expr, Facts, node
 from ..planning.plan import Copy, Launch
 
 SLOT = a.variable("slot", STEPS, 63)
@@ -39,6 +38,8 @@ class If:
     condition: Expr
     then: Sequence[Statement]
     otherwise: Sequence[Statement] = ()
+    is_guard: bool = False
+    """Whether `otherwise` does the same work as `then`, slowly, whatever the condition."""
 
 
 @dataclass(frozen=True)
@@ -61,8 +62,6 @@ class Transfer:
     counter: Counter
     count: int
     """How many instructions on that counter every wave issues at least."""
-    checks_live: bool = False
-    """Whether `issue` itself touches no global memory for an iteration that the loop does not reach."""
 
 
 def expressions(statements: Sequence[Statement]) -> Iterator[Expr]:
@@ -83,6 +82,11 @@ def call(intrinsic: str, type: str, *args: Expr) -> Expr:
     return node("call", type, args, f"llvm.{intrinsic}")
 
 
+def opaque(constant: Expr, registers: Literal["s", "v"] = "s") -> Expr:
+    """A constant that stays in scalar or vector registers, and that LLVM does not fold."""
+    return node("opaque", constant.type, (constant,), registers)
+
+
 def pointer(address: Expr, space: int) -> Expr:
     return node("pointer", f"!llvm.ptr<{space}>", (address,))
 
@@ -95,6 +99,8 @@ def read_lane(x: Expr, lane: Expr | int) -> Expr:
     """`x` as one lane has it, in a scalar register."""
     if not x.deps & THREADS:
         return x
+    if x.bits < 32:
+        return a.resize(read_lane(a.resize(x, "i32"), lane), x.type)
     result = call("amdgcn.readlane", x.type, x, a.const(lane) if isinstance(lane, int) else lane)
     return node("assume", x.type, (result,), Facts(x.low, x.high, x.zeros))
 
@@ -121,7 +127,5 @@ class Threads:
     @staticmethod
     def of(launch: Launch) -> Threads:
         thread = a.variable("thread", THREADS, launch.threads - 1)
-        bits = log2(launch.target.wave_size)
-        first = call("amdgcn.readfirstlane", "i32", thread)
-        wave = a.low_bits(a.shift_right(first, bits), log2(launch.waves))
+        wave = a.variable("wave", WAVES, launch.waves - 1) if launch.waves > 1 else a.const(0)
         return Threads(node("andi", "i32", (thread, a.const(launch.target.wave_size - 1))), wave)

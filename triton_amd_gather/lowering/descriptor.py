@@ -8,9 +8,6 @@ from ..analysis.expr import Expr
 from ..planning.layout import log2
 from .code import Call, vector
 
-ALL_ROWS = a.const(-1)
-"""A row bound that admits every index that the lowerings make."""
-
 
 @dataclass(frozen=True)
 class Descriptor:
@@ -24,11 +21,12 @@ class Descriptor:
     column_bound: Expr
     row_bound: Expr
     """Past either bound, a load writes zeros to LDS and a store writes nothing."""
-    indices: Sequence[Expr] = ()
-    """The dwords of a gather or scatter's row list. Without them, rows are evenly spaced."""
-    index_bits: int = 32
     interval: int = 0
     padding: int = 0
+    indices: Sequence[Expr] = ()
+    """The dwords of a gather or scatter's row list. Without them, rows are evenly spaced."""
+    is_short: Expr = a.FALSE
+    """Whether each dword holds two 16-bit indices."""
 
     def load(self) -> Call:
         return Call("llvm.amdgcn.tensor.load.to.lds", self._groups())
@@ -38,7 +36,7 @@ class Descriptor:
 
     def _groups(self) -> tuple[Expr, ...]:
         zero = a.const(0)
-        mode = 1 | (1 << 31 | (self.index_bits == 32) << 30 if self.indices else 0)
+        mode = a.select(self.is_short, a.const(2 << 30 | 1), 3 << 30 | 1) if self.indices else a.const(1)
         high = a.binary("ori", a.low_bits(_high(self.address), 25), 2 << 30)
         options = log2(self.element_bytes) << 16
         if self.padding:
@@ -54,7 +52,7 @@ class Descriptor:
             zero,
         )
         indices = [*self.indices, *[zero] * (8 - len(self.indices))]
-        first = vector(a.const(mode), self.lds, a.resize(self.address, "i32"), high)
+        first = vector(mode, self.lds, a.resize(self.address, "i32"), high)
         return first, vector(*shape), vector(*indices[:4]), vector(*indices[4:]), vector(*[zero] * 8), zero
 
 

@@ -32,7 +32,7 @@ class Share:
 
 def lower(copy: Copy, launch: Launch, lds: Expr, live: Expr, neighbours: Sequence[RowAccess]) -> Transfer:
     threads = Threads.of(launch)
-    lanes = copy.layout.data_bytes // copy.lane_bytes
+    lanes = copy.layout.data_bytes // copy.engine.lane_bytes
     parts = shares(copy, launch)
     is_buffer = uses_buffer_form(copy.access, launch)
     issue = (
@@ -42,13 +42,13 @@ def lower(copy: Copy, launch: Launch, lds: Expr, live: Expr, neighbours: Sequenc
     if lanes < launch.threads:  # the other threads would write past the buffer
         thread = a.add(a.mul(threads.wave, launch.target.wave_size), threads.lane)
         issue, count = [If(a.compare("slt", thread, lanes), issue)], 0
-    return Transfer(copy, issue, (), "async" if launch.target.has_tdm else "vector", count, checks_live=is_buffer)
+    return Transfer(copy, issue, (), "async" if launch.target.has_tdm else "vector", count)
 
 
 def shares(copy: Copy, launch: Launch) -> list[Share]:
     """One share for each instruction. A lane takes neighbouring rows, which often have one index in common."""
     layout, threads = copy.layout, Threads.of(launch)
-    column_bits, lane_bits = log2(layout.row_bytes), log2(copy.lane_bytes * launch.target.wave_size)
+    column_bits, lane_bits = log2(layout.row_bytes), log2(copy.engine.lane_bytes * launch.target.wave_size)
     # The bits of an unpadded LDS offset that are not the lane's, those that matter least to the row number first.
     free = sorted(
         range(lane_bits, log2(layout.data_bytes)),
@@ -56,7 +56,7 @@ def shares(copy: Copy, launch: Launch) -> list[Share]:
     )
     by_instruction = max(len(free) - log2(launch.waves), 0)
     wave = deposit(threads.wave, tuple(free[by_instruction:]))
-    lane = a.mul(a.low_bits(threads.lane, log2(layout.data_bytes // copy.lane_bytes)), copy.lane_bytes)
+    lane = a.mul(a.low_bits(threads.lane, log2(layout.data_bytes // copy.engine.lane_bytes)), copy.engine.lane_bytes)
     found, element_bits = [], log2(layout.element_bytes)
     for number in range(1 << by_instruction):
         instruction = deposit(a.const(number), tuple(free[:by_instruction]))
@@ -73,9 +73,8 @@ def _for_each(parts: list[Share], access: RowAccess, offset: Expr) -> list[tuple
     """The offset and the mask of each share, with one load for each index that several of them use."""
     flat = []
     for part in parts:
-        start, mask = (
-            a.substitute(x, {access.row: part.row, access.column: part.column}) for x in (offset, access.mask)
-        )
+        at = {access.row: part.row, access.column: part.column}
+        start, mask = a.substitute(offset, at), a.substitute(access.mask, at)
         flat += [a.add(start, a.resize(part.byte, start.type)), mask]
     flat = _merge_loads(flat)
     return list(zip(flat[::2], flat[1::2], strict=True))
@@ -124,7 +123,7 @@ def _by_buffer(
 ) -> list[Statement]:
     # A hoisted offset is a lane's offset in the first iteration, which is within reach only if it is valid there.
     address = take_apart(copy.access.address, hoist=_only_shrinks(copy.access.mask))
-    lowered, end = bias(lowest_base(copy.access, neighbours), BUFFER_REACH, 16), a.const(-copy.lane_bytes)
+    lowered, end = bias(lowest_base(copy.access, neighbours), BUFFER_REACH, 16), a.const(-copy.engine.lane_bytes)
     base = a.add(a.sub(address.base, lowered), a.resize(address.advance, "i64"))
     resource = buffer(base, a.select(live, end, 0))
     cache = a.const(launch.target.streaming_bits * copy.access.streaming)
@@ -132,13 +131,13 @@ def _by_buffer(
     for part, (offset, mask) in zip(parts, _for_each(parts, copy.access, address.offset), strict=True):
         fixed, moving = split(offset, ITERATIONS)
         offset = a.select(mask, a.add(a.add(fixed, a.resize(lowered, "i32")), moving), end)
-        args = (resource, pointer(a.add(lds, part.wave_offset), 3), a.const(copy.lane_bytes), offset)
+        args = (resource, pointer(a.add(lds, part.wave_offset), 3), a.const(copy.engine.lane_bytes), offset)
         statements.append(Call("llvm.amdgcn.raw.ptr.buffer.load.async.lds", (*args, a.const(0), a.const(0), cache)))
     return statements
 
 
 def _by_address(copy: Copy, parts: list[Share], launch: Launch, lds: Expr) -> list[Statement]:
-    cache, size = a.const(launch.target.streaming_bits * copy.access.streaming), copy.lane_bytes
+    cache, size = a.const(launch.target.streaming_bits * copy.access.streaming), copy.engine.lane_bytes
     statements: list[Statement] = []
     for part, (address, mask) in zip(parts, _for_each(parts, copy.access, copy.access.address), strict=True):
         source = pointer(a.add(*split(address, ITERATIONS)), 1)

@@ -9,18 +9,20 @@ from dataclasses import replace
 
 from ..analysis import algebra as a
 from ..analysis.access import RowAccess
-from ..analysis.bounds import window
 from ..analysis.expr import ITERATIONS, ROWS, STEPS, Expr, node
-from ..analysis.linear import slope
+from ..analysis.linear import difference, slope
+from ..analysis.runs import Runs
 from ..planning.layout import log2
 from ..planning.plan import Copy, Launch
-from ..targets import TDM_INDEX_LIST_BYTES
+from ..targets import TDM_LIST_ROWS
 from .addresses import take_apart
-from .code import If, Repeat, Statement, Threads, Transfer, Zero, read_lane, wait
-from .descriptor import ALL_ROWS, Descriptor
+from .code import If, Repeat, Statement, Threads, Transfer, Zero, opaque, read_lane, wait
+from .descriptor import Descriptor
+from .short_lists import shortened
 from .tdm_rows import (
     WAVE,
     Batch,
+    IndexList,
     batch_row,
     batches,
     columns_kept,
@@ -28,73 +30,96 @@ from .tdm_rows import (
     index_list,
     own_wave,
     row_by_row,
-    rows_per_wave,
     wave_lds,
 )
 
 
 def lower_gather(copy: Copy, launch: Launch, lds: Expr, neighbours: Sequence[RowAccess]) -> Transfer:
-    access, layout = copy.access, copy.layout
+    access = copy.access
     issue: list[Statement] = []
     finish: list[Statement] = []
     count = 0
     for batch in batches(copy, launch, lds):
-        rows = index_list(batch, access, neighbours)
-        per_list = min(TDM_INDEX_LIST_BYTES // 4, batch.size)
-        whole = replace(
-            _descriptor(copy, rows.base, batch.lds, rows.stride, per_list),
-            row_bound=a.select(a.compare("ne", batch.valid_bits, 0), ALL_ROWS, 0),
-        )
-        gathers = [
-            replace(
-                whole,
-                lds=a.add(batch.lds, layout.padded(first * layout.row_bytes)),
-                indices=[read_lane(rows.indices, first + i) for i in range(per_list)],
-            ).load()
-            for first in range(0, batch.size, per_list)
-        ]
+        rows = shortened(index_list(batch, access, neighbours), batch, access)
+        always, if_long = _gathers(copy, batch, rows)
         slowly = [*_clear(copy, batch.size, batch.lds)]
         slowly.append(row_by_row(copy, batch.size, batch.lds, batch_row(batch, batch.valid_bits), _load))
-        issue.append(If(rows.usable, gathers, slowly))
-        count += len(gathers)
+        issue.append(If(rows.usable, [*always, *if_long], slowly, is_guard=True))
+        count += len(always)
         if copy.fills_rows and access.mask_on(ROWS) is not a.TRUE:
             finish.append(If(_held(a.negate(batch.valid)), _zero_rows(copy, launch, batch)))
     return _transfer(copy, launch, issue, finish, count)
 
 
-def lower_tile(copy: Copy, launch: Launch, lds: Expr) -> Transfer:
-    access, rows, size = copy.access, rows_per_wave(copy, launch), copy.access.element_bytes
-    first = a.mul(own_wave(copy, launch), rows)
-    address = take_apart(
-        a.substitute(access.address, {access.column: 0}), False, columns_kept(access).start.constant != 0
+def _gathers(copy: Copy, batch: Batch, rows: IndexList) -> tuple[list[Statement], list[Statement]]:
+    """The instructions that always run, and those that only 32-bit lists need."""
+    per_list = min(TDM_LIST_ROWS, batch.size)
+    whole = replace(
+        _descriptor(copy, rows.address, batch.lds, rows.stride, per_list),
+        tile_rows=a.select(rows.is_short, a.const(2 * per_list), per_list),
+        row_bound=a.select(a.compare("ne", batch.valid_bits, 0), rows.bound, 0),
+        is_short=rows.is_short,
     )
+    gathers: list[Statement] = [
+        replace(
+            whole,
+            lds=a.add(batch.lds, copy.layout.padded(first * copy.layout.row_bytes)),
+            indices=[read_lane(rows.indices, first + i) for i in range(per_list)],
+        ).load()
+        for first in range(0, batch.size, per_list)
+    ]
+    return (gathers, []) if rows.is_short is a.FALSE else (gathers[::2], [If(a.negate(rows.is_short), gathers[1::2])])
+
+
+def lower_runs(copy: Copy, runs: Runs, launch: Launch, lds: Expr) -> Transfer:
+    rows, start = launch.rows_per_wave(copy.access), wave_lds(copy, launch, lds)
+    first = a.mul(own_wave(copy, launch), rows)
+    issue = [
+        _run(copy, runs, a.add(first, row), a.add(start, copy.layout.padded(row * copy.layout.row_bytes)))
+        for row in range(0, rows, runs.size)
+    ]
+    return _transfer(copy, launch, issue, [], len(issue))
+
+
+def _run(copy: Copy, runs: Runs, first: Expr, lds: Expr) -> Statement:
+    start, last = columns_kept(copy.access).start, runs.size - 1
+    whole_address, kept = a.rewrite(
+        (a.substitute(x, {runs.first: first}) for x in (runs.address, runs.kept)), _by_lanes
+    )
+    address = take_apart(whole_address, False, wide=start.constant != 0)
+    step = slope(address.offset, runs.row)
+    assert step is not None, "a run is evenly spaced"
 
     def offset(row: Expr | int) -> Expr:
-        return a.resize(a.substitute(address.offset, {access.row: a.add(first, row)}), "i64")
-
-    kept, step = window(access.mask_on(ROWS), access.row), slope(address.offset, access.row)
-    assert kept is not None and step is not None, "planning admits only evenly spaced rows under a bound"
-    bound = a.select(access.mask_on(0), a.binary("maxsi", a.sub(kept.end, first), 0), 0)
-    bound = bound if access.mask_on(ROWS) is not a.TRUE else a.select(access.mask_on(0), a.const(rows), 0)
-    step = a.resize(step, "i64")
-    usable = a.all_of(a.compare("sge", step, 0), a.compare("eq", columns_kept(access).start, 0))
-    if address.offset.type == "i64":  # the stride has 48 bits, and a 32-bit product in the source may have wrapped
-        is_even = a.compare("eq", a.sub(offset(rows - 1), offset(0)), a.mul(step, rows - 1))
-        usable = a.all_of(usable, a.compare("ult", step, 1 << 48), is_even)
-    start = wave_lds(copy, launch, lds)
-    whole = _descriptor(copy, a.add(address.base, offset(0)), start, a.shift_right(step, log2(size)), rows)
+        return a.resize(a.substitute(address.offset, {runs.row: row}), "i64")
 
     def row(number: Expr) -> tuple[Expr, Expr]:
-        return a.add(address.base, offset(number)), a.compare("slt", number, bound)
+        return a.add(address.base, offset(number)), a.compare("slt", number, kept)
 
-    slowly = [*_clear(copy, rows, start), row_by_row(copy, rows, start, row, _load)]
-    return _transfer(copy, launch, [If(usable, [replace(whole, row_bound=bound).load()], slowly)], [], 1)
+    step = a.resize(step, "i64")
+    usable = a.all_of(a.compare("sge", step, 0), a.compare("eq", start, 0))
+    if address.offset.type == "i64":  # the stride has 48 bits, and a 32-bit product in the source may have wrapped
+        is_even = a.compare("eq", difference(offset(last), offset(0)), a.mul(step, last))
+        usable = a.all_of(usable, a.compare("ult", step, 1 << 48), is_even)
+    stride = a.shift_right(step, log2(copy.access.element_bytes))
+    whole = replace(_descriptor(copy, row(a.const(0))[0], lds, stride, runs.size), row_bound=kept)
+    slowly = [*_clear(copy, runs.size, lds), row_by_row(copy, runs.size, lds, row, _load)]
+    return If(usable, [whole.load()], slowly, is_guard=True)
+
+
+def _by_lanes(_: Expr, x: Expr) -> Expr:
+    """Keep a prefetched index in a vector register. LLVM would move it to a scalar one at once, and so wait for it."""
+    if x.op != "load" or not x.deps & ITERATIONS:
+        return x
+    spread = a.add(x.args[0], a.resize(opaque(a.const(0), "v"), "i64", signed=False))
+    return read_lane(a.load(x.type, spread, x.args[1]), 0)
 
 
 def _descriptor(copy: Copy, address: Expr, lds: Expr, stride: Expr, rows: int) -> Descriptor:
+    """One that writes `rows` rows of zeros, until it is given a row bound."""
     access, layout = copy.access, copy.layout
-    shape = (a.const(access.columns), a.const(rows), columns_kept(access).end, ALL_ROWS)
-    return Descriptor(address, lds, access.element_bytes, stride, *shape, (), 32, layout.interval, layout.padding)
+    shape = (a.const(access.columns), a.const(rows), columns_kept(access).end, a.const(0))
+    return Descriptor(address, lds, access.element_bytes, stride, *shape, layout.interval, layout.padding)
 
 
 def _load(descriptor: Descriptor) -> list[Statement]:
@@ -105,8 +130,7 @@ def _clear(copy: Copy, rows: int, lds: Expr) -> list[Statement]:
     """TDM has no lower column bound, so rows that may start late are first zeroed whole, by a load of nothing."""
     if columns_kept(copy.access).start.constant == 0:
         return []
-    nothing = replace(_descriptor(copy, a.const(0, "i64"), lds, a.const(0, "i64"), rows), row_bound=a.const(0))
-    return [nothing.load(), wait("tensor", 0)]
+    return [_descriptor(copy, a.const(0, "i64"), lds, a.const(0, "i64"), rows).load(), wait("tensor", 0)]
 
 
 def _held(x: Expr) -> Expr:

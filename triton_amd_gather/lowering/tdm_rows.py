@@ -36,15 +36,36 @@ class Batch:
     def valid_bits(self) -> Expr:
         return ballot(self.valid)
 
+    @property
+    def first_valid(self) -> Expr:
+        """The lowest valid lane, or any lane if there is none."""
+        if self.valid is a.TRUE:
+            return a.const(0)
+        return call("cttz", "i32", a.binary("ori", self.valid_bits, 1 << 31), a.TRUE)
+
+    def stand_in(self, index: Expr) -> Expr:
+        """`index`, with a valid lane's in each masked lane."""
+        return a.select(self.valid, index, read_lane(index, self.first_valid))
+
 
 @dataclass(frozen=True)
 class IndexList:
     base: Expr
+    anchor: Expr
+    """Index 0 stands for the address `base + anchor`. The loop advances only the anchor."""
     stride: Expr
     indices: Expr
     """A lane's row index. A masked lane repeats a valid lane's, so no index is ever out of range."""
+    bound: Expr
+    """A row bound that admits every index."""
     usable: Expr
     """Whether every valid row is within reach of an index. The same in all lanes."""
+    is_short: Expr = a.FALSE
+    """Whether the first 8 of every 16 lanes hold those 16 rows' indices in pairs."""
+
+    @property
+    def address(self) -> Expr:
+        return a.add(self.base, a.resize(self.anchor, "i64"))
 
 
 def columns_kept(access: RowAccess) -> Window:
@@ -53,12 +74,8 @@ def columns_kept(access: RowAccess) -> Window:
     return kept
 
 
-def rows_per_wave(copy: Copy, launch: Launch) -> int:
-    return max(copy.access.rows // launch.waves, 1)
-
-
 def wave_lds(copy: Copy, launch: Launch, lds: Expr) -> Expr:
-    share = rows_per_wave(copy, launch) * copy.layout.row_bytes
+    share = launch.rows_per_wave(copy.access) * copy.layout.row_bytes
     return a.add(lds, copy.layout.padded_offset(a.mul(Threads.of(launch).wave, share)))
 
 
@@ -72,7 +89,7 @@ def if_wave_has_rows(copy: Copy, launch: Launch, statements: Sequence[Statement]
 
 
 def batches(copy: Copy, launch: Launch, lds: Expr) -> list[Batch]:
-    access, layout, rows = copy.access, copy.layout, rows_per_wave(copy, launch)
+    access, layout, rows = copy.access, copy.layout, launch.rows_per_wave(copy.access)
     size = min(rows, WAVE)
     valid = a.all_of(access.mask_on(ROWS), access.mask_on(0))
     # The first column of a row that starts late is not itself valid, and so may lie out of a 32-bit offset's reach.
@@ -91,11 +108,10 @@ def batches(copy: Copy, launch: Launch, lds: Expr) -> list[Batch]:
 def index_list(batch: Batch, access: RowAccess, neighbours: Sequence[RowAccess]) -> IndexList:
     address, lowest = batch.address, lowest_base(access, neighbours)
     offset, is_narrow = address.offset, address.offset.type == "i32"
-    first_valid = a.const(0) if batch.valid is a.TRUE else _first_set(batch.valid_bits)
     row_part = split(take_apart(a.substitute(access.address, {access.column: 0}), hoist=False).offset, ROWS)[1]
     # Offsets into a small table are within reach of its base. All others are measured from a valid row.
     from_base = is_narrow and address.advance.constant == 0
-    anchor = a.const(0) if from_base else read_lane(offset, first_valid)
+    anchor = a.const(0) if from_base else read_lane(offset, batch.first_valid)
     unit = max(min(1 << (offset if from_base else row_part).zeros, _WIDEST_UNIT), access.element_bytes)
     reach = 1 << 31 if is_narrow else unit << 30
     lowered = bias(a.add(lowest, a.resize(anchor, "i64")), reach, unit)
@@ -103,18 +119,14 @@ def index_list(batch: Batch, access: RowAccess, neighbours: Sequence[RowAccess])
     distance = a.add(a.add(fixed, a.sub(a.resize(lowered, offset.type), anchor)), moving)
     index = a.resize(a.binary("shrui", distance, log2(unit)), "i32")
     too_far = a.FALSE if is_narrow else a.all_of(batch.valid, a.compare("uge", distance, 2 * reach))
-    base = a.add(a.sub(address.base, lowered), a.resize(a.add(anchor, address.advance), "i64"))
     return IndexList(
-        base,
+        a.sub(address.base, lowered),
+        a.add(anchor, address.advance),
         a.const(unit // access.element_bytes, "i64"),
-        a.select(batch.valid, index, read_lane(index, first_valid)),
+        batch.stand_in(index),
+        a.const(-1 if is_narrow and unit == 1 else -1 << 16),  # the second is the cheaper to switch off
         a.all_of(a.compare("eq", ballot(too_far), 0), a.compare("eq", columns_kept(access).start, 0)),
     )
-
-
-def _first_set(bits: Expr) -> Expr:
-    """The number of the lowest set bit, or any lane's if there is none."""
-    return call("cttz", "i32", a.binary("ori", bits, 1 << 31), a.TRUE)
 
 
 def row_by_row(

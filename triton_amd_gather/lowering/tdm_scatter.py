@@ -9,9 +9,9 @@ from dataclasses import replace
 from ..analysis import algebra as a
 from ..analysis.expr import Expr
 from ..planning.plan import Copy, Launch
-from ..targets import TDM_INDEX_LIST_BYTES
+from ..targets import TDM_LIST_ROWS
 from .code import If, Statement, Transfer, call, read_lane
-from .descriptor import ALL_ROWS, Descriptor
+from .descriptor import Descriptor
 from .tdm_rows import batch_row, batches, columns_kept, if_wave_has_rows, index_list, row_by_row
 
 
@@ -20,9 +20,9 @@ def lower_scatter(copy: Copy, launch: Launch, lds: Expr) -> Transfer:
     issue: list[Statement] = []
     for batch in batches(copy, launch, lds):
         rows = index_list(batch, access, [access])
-        per_list = min(TDM_INDEX_LIST_BYTES // 4, batch.size)
-        shape = (a.const(access.columns), a.const(per_list), columns_kept(access).end, ALL_ROWS)
-        whole = Descriptor(rows.base, batch.lds, access.element_bytes, rows.stride, *shape)
+        per_list = min(TDM_LIST_ROWS, batch.size)
+        shape = (a.const(access.columns), a.const(per_list), columns_kept(access).end, rows.bound)
+        whole = Descriptor(rows.address, batch.lds, access.element_bytes, rows.stride, *shape)
         left = a.low_bits(batch.valid_bits, batch.size) if batch.size < 32 else batch.valid_bits
         for first in range(0, batch.size, per_list):
             holes = a.binary("xori", a.low_bits(a.shift_right(batch.valid_bits, first), per_list), -1)

@@ -7,10 +7,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from ..analysis import algebra as a
-from ..analysis.expr import ITERATIONS, STEPS, THREADS, Expr
+from ..analysis.expr import ITERATIONS, STEPS, THREADS, WAVES, Expr
 from ..ir import Builder, Op, Value, bit_width, pointee, tensor_type
 from ..lowering import code
 from ..lowering.addresses import buffer_load
+from ..planning.layout import log2
 from ..targets import Target
 from . import lds
 
@@ -46,6 +47,10 @@ class Scope:
             case "var" if x.deps == THREADS:
                 thread = builder.intrinsic("llvm.amdgcn.workitem.id.x", [], "i32").result
                 return builder.value("arith.andi", [thread, builder.constant(x.high, "i32")], "i32")
+            case "var" if x.deps == WAVES:
+                size = self.target.wave_size
+                first = code.call("amdgcn.readfirstlane", "i32", a.variable("thread", THREADS, size * (x.high + 1) - 1))
+                return self.value(a.low_bits(a.shift_right(first, log2(size)), x.high.bit_length()))
             case "var":
                 raise AssertionError(f"{x} has no value here")
             case "value":
@@ -59,6 +64,11 @@ class Scope:
                 return args[0]
             case "call":
                 return builder.intrinsic(x.data, args, x.type).result
+            case "opaque":
+                return builder.value("llvm.inline_asm", args, x.type, asm_string='""', constraints=f'"={x.data},0"')
+            case "minui" | "minsi" if x.args[1].op == "const" and x.deps & ITERATIONS and not x.deps & THREADS:
+                # LLVM makes a clamp between two constants a vector instruction, and so all that follows from it.
+                args[1] = self.value(code.opaque(x.args[1])) if x.type == "i32" else args[1]
             case "pointer":
                 return builder.value("llvm.inttoptr", args, x.type)
             case "vector":
@@ -74,10 +84,12 @@ class Scope:
 
     def load(self, x: Expr) -> Value:
         address, mask = code.pointer(x.args[0], 1), x.args[1]
-        if mask is a.TRUE or _is_true(self.value(mask)):
-            return _read(self.builder, self.value(address), x.type)
-        if self.target.has_buffer_to_lds and (unbranched := buffer_load(x)) is not None:
+        is_certain = mask is a.TRUE or _is_true(self.value(mask))
+        is_scalar = not x.deps & THREADS and (is_certain or self.target.has_tdm)
+        if mask is not a.TRUE and not is_scalar and (unbranched := buffer_load(x)) is not None:
             return self.value(unbranched)
+        if is_certain:
+            return _read(self.builder, self.value(address), x.type)
         source, zero = self.value(address), self.value(a.const(0, x.type))
         branch = self.builder.op("scf.if", [self.value(mask)], [x.type])
         then, otherwise = self.builder.region(branch), self.builder.region(branch)
@@ -104,7 +116,7 @@ class Scope:
                 case code.Call(name, args):
                     self.builder.intrinsic(name, [self.value(arg) for arg in args])
                 case code.Zero(address, size):
-                    data = code.vector(*[a.const(0)] * (size // 4)) if size > 4 else a.const(0)
+                    data = code.opaque(code.vector(*[a.const(0)] * (size // 4)), "v") if size > 4 else a.const(0)
                     operands = [self.value(data), self.value(code.pointer(address, 3))]
                     self.builder.op("llvm.store", operands, alignment=f"{size} : i64")
                 case code.If(condition, then, otherwise) if condition.op == "const":
@@ -121,8 +133,7 @@ class Scope:
             self.inside(builder, {counter: builder.block.args[0]} if counter else {}).run(statements)
             builder.op("scf.yield")
         if counter:
-            op.attributes["tt.num_stages"] = "1 : i32"
-            op.attributes["loop_annotation"] = "#llvm.loop_annotation<unroll = <disable = true>>"
+            keep_rolled(op)
         self.builder.block.append(op)  # last, as the regions may have put shared values before it
 
     def release_tables(self, builder: Builder) -> None:
@@ -131,6 +142,12 @@ class Scope:
             lds.barrier(builder)
         for table, _ in self.tables.values():
             builder.op("ttg.local_dealloc", [table])
+
+
+def keep_rolled(loop: Op) -> None:
+    """Keep Triton from pipelining a loop, and LLVM from unrolling it."""
+    loop.attributes["tt.num_stages"] = "1 : i32"
+    loop.attributes.setdefault("loop_annotation", "#llvm.loop_annotation<unroll = <disable = true>>")
 
 
 def _read(builder: Builder, pointer: Value, type: str) -> Value:

@@ -17,7 +17,7 @@ def split_off_full_tiles(ring: Ring, before: Scope, fills: list[Op]) -> list[Op]
     masks = [
         a.all_of(c.access.mask_on(ROWS), c.access.mask_on(0))
         for c in ring.copies
-        if c.engine == "tdm_gather" and c.fills_rows
+        if c.engine.name == "tdm_gather" and c.fills_rows
     ]
     lasting = [iterations_true(condition, tracer) for mask in masks for condition in a.conjuncts(mask)]
     needs_fills = None in lasting

@@ -1,9 +1,9 @@
 """Decides how many iterations ahead each index is loaded, so that no copy waits for a load of its own iteration."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
-from ..analysis.consumers import is_elementwise
+from ..analysis.consumers import is_elementwise, still_needed
 from ..analysis.expr import ITERATIONS, Expr, walk
 from ..ir import Op, Value, element_type
 
@@ -19,6 +19,11 @@ class Staged:
     @property
     def carried(self) -> range:
         return range(self.oldest, self.lead)
+
+    @property
+    def may_repeat(self) -> bool:
+        """Whether, past the loop's end, this load can simply be the last iteration's again."""
+        return self.expr.op == "load" and not any(x.op == "load" for x in walk(self.expr.args, ITERATIONS))
 
 
 def stage(issue: Iterable[Expr], finish: Iterable[Expr], distance: int) -> list[Staged]:
@@ -40,19 +45,22 @@ def stage(issue: Iterable[Expr], finish: Iterable[Expr], distance: int) -> list[
 _CHEAP = ("tt.splat", "tt.broadcast", "tt.expand_dims", "tt.addptr", "tt.make_range", "tt.load")
 
 
-def register_loads(loop: Op) -> list[Op]:
+def register_loads(loop: Op, replaced: Collection[Op]) -> list[Op]:
     """The loads through registers that a loop keeps, with all that they need, if that can run first in the body.
 
     On gfx9, loads complete in order: waiting for one that follows the DMA would wait for the DMA too.
     """
     needs: dict[Value, dict[Op, None] | None] = {}
     hoisted: dict[Op, None] = {}
+    needed = still_needed(loop, replaced)
     for op in loop.body.ops:
         inputs = [needs[operand] for operand in op.operands if operand in needs]
         is_address_work = op.name in _CHEAP or (is_elementwise(op) and element_type(op.results[0].type)[0] in "i!")
-        can_move = is_address_work and not op.regions and all(chain is not None for chain in inputs)
+        can_move = (
+            is_address_work and op not in replaced and not op.regions and all(chain is not None for chain in inputs)
+        )
         chain = {link: None for chain in inputs for link in chain or () if link not in hoisted} | {op: None}
         needs.update(dict.fromkeys(op.results, chain if can_move else None))
-        if can_move and op.name == "tt.load":
+        if can_move and op.name == "tt.load" and op in needed:
             hoisted.update(chain)
     return [op for op in loop.body.ops if op in hoisted]

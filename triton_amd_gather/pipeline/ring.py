@@ -4,14 +4,13 @@
     for n:
         wait for this wave's part of tile n, and zero its masked rows
         barrier                       # tile n is whole, and every wave has finished with tile n - 1
-        load the indices of tile n + depth
         issue tile n + depth - 1      # into the buffer of tile n - 1
+        load the indices of tile n + depth
         the loop's own body, reading tile n from LDS
 
 Nothing is read for an iteration that the loop does not reach.
 """
 
-from collections import Counter
 from collections.abc import Sequence
 
 from ..analysis import algebra as a
@@ -19,12 +18,11 @@ from ..analysis.expr import STEPS, Expr
 from ..ir import Builder, Op, Value
 from ..lowering import code
 from ..lowering.code import SLOT, Transfer
-from ..lowering.transfers import lower
-from ..planning.plan import Launch, Ring
+from ..planning.plan import Copy, Launch, Ring
 from . import lds
-from .emit import Scope
+from .emit import Scope, keep_rolled
 from .full_tiles import split_off_full_tiles
-from .prefetch import register_loads, stage
+from .schedule import schedule
 
 _NO_REORDERING = code.Call("llvm.amdgcn.sched.barrier", (a.const(0),))
 
@@ -32,27 +30,25 @@ _NO_REORDERING = code.Call("llvm.amdgcn.sched.barrier", (a.const(0),))
 def build_ring(ring: Ring, launch: Launch) -> list[Transfer]:
     builder = _RingBuilder(ring, launch)
     builder.build()
-    return builder.transfers
+    return list(builder.work.transfers)
+
+
+def _neighbours(read: Expr, depth: int) -> tuple[Expr, Expr]:
+    """The slots before and after `read` in the ring."""
+    if depth == 2:
+        return a.binary("xori", read, 1), a.binary("xori", read, 1)
+    write = a.select(a.compare("eq", read, 0), a.const(depth - 1), a.sub(read, 1))
+    return write, a.select(a.compare("eq", read, depth - 1), a.const(0), a.add(read, 1))
 
 
 class _RingBuilder:
     def __init__(self, ring: Ring, launch: Launch) -> None:
         self.ring, self.loop, self.tracer, self.distance = ring, ring.loop, ring.tracer, ring.depth - 1
         self.before = Scope(Builder(self.loop.loc), launch.target)
-        self.buffers, addresses = zip(
-            *(lds.allocate(self.before.builder, c, ring.depth) for c in ring.copies), strict=True
-        )
-        self.transfers = [
-            lower(copy, launch, address, self.tracer.live, ring.copies)
-            for copy, address in zip(ring.copies, addresses, strict=True)
-        ]
-        self.counts: Counter[code.Counter] = Counter()
-        for transfer in self.transfers:
-            self.counts[transfer.counter] += transfer.count
-        self.finish = [statement for transfer in self.transfers for statement in transfer.finish]
-        issue = (x for transfer in self.transfers for x in code.expressions(transfer.issue))
-        self.staged = stage(issue, code.expressions(self.finish), self.distance)
-        self.carried = [(staged.expr, lead) for staged in self.staged for lead in staged.carried]
+        buffers = [lds.allocate(self.before.builder, copy, ring.depth) for copy in ring.copies]
+        self.buffers = [buffer for buffer, _ in buffers]
+        self.work = schedule(ring, launch, [address for _, address in buffers])
+        self.carried = [(staged.expr, lead) for staged in self.work.staged for lead in staged.carried]
 
     def build(self) -> None:
         loop, before = self.loop, self.before
@@ -63,101 +59,84 @@ class _RingBuilder:
         for value in state:
             loop.add_result(value.type)
         only_for_tails = self.body(arguments[0], arguments[1], arguments[2:])
-        loop.attributes["tt.num_stages"] = "1 : i32"
+        keep_rolled(loop)
         loops = split_off_full_tiles(self.ring, before, only_for_tails)
         after = Builder(loop.loc)
-        if any(transfer.checks_live for transfer in self.transfers):  # a tile past the end still writes its zeros
-            before.inside(after).run(self.waits(0))
+        if self.work.runs_past_the_end:
+            before.inside(after).run(self.work.waits(0))
             lds.barrier(after)
         before.release_tables(after)
         for buffer in self.buffers:
             after.op("ttg.local_dealloc", [buffer])
         loop.replace_with([*before.builder.ops, *loops, *after.ops])
 
-    def waits(self, tiles_in_flight: int) -> list[code.Statement]:
-        return [code.wait(counter, count * tiles_in_flight) for counter, count in self.counts.items()]
-
-    def issue(self, tile: Scope) -> None:
-        guarded = [s for transfer in self.transfers if not transfer.checks_live for s in transfer.issue]
-        if guarded:
-            # The counted waits take it that every later tile was issued. Once one is not, nothing may stay in flight.
-            tile.run([code.If(self.tracer.live, guarded, self.waits(0) if self.ring.depth > 2 else ())])
-        for transfer in self.transfers:
-            if transfer.checks_live:
-                tile.builder.loc = transfer.copy.access.op.loc
-                tile.run(transfer.issue)
-
     def prologue(self) -> list[Value]:
         """Issue the first tiles, and return the first values of `carried`."""
         before, tracer = self.before, self.tracer
         tiles = []
-        for number in range(max([self.distance, *(staged.lead for staged in self.staged)])):
+        for number in range(max([self.distance, *(staged.lead for staged in self.work.staged)])):
             iteration = a.const(number, tracer.iteration.type)
             bindings = {tracer.iteration: iteration, tracer.live: a.compare("slt", iteration, tracer.trips)}
             bindings[SLOT] = a.const(number)
             tiles.append(before.inside(before.builder, {name: before.value(x) for name, x in bindings.items()}))
-        for staged in self.staged:
+        for staged in self.work.staged:
             for tile in tiles[: staged.lead]:
                 tile.value(staged.expr)
         for tile in tiles[: self.distance]:
-            self.issue(tile)
+            tile.run(self.work.first_issue)
         return [tiles[lead].value(x) for x, lead in self.carried]
+
+    def view(self, scope: Scope, copy: Copy, buffer: Value, slot: Expr) -> Value:
+        type = lds.tile_type(copy, copy.access.column_axis)
+        if self.ring.depth > 2 or not scope.target.has_tdm:
+            return scope.builder.value("ttg.memdesc_index", [buffer, scope.value(slot)], type)
+        # Selecting one of two views is shorter than Triton's arithmetic on a padded index, except on gfx9.
+        both = [self.before.builder.value("ttg.memdesc_index", [buffer, scope.value(a.const(n))], type) for n in (0, 1)]
+        return scope.builder.value("arith.select", [scope.value(a.compare("eq", slot, 0)), *both], type)
 
     def body(self, iteration: Value, slot: Value, carried: Sequence[Value]) -> list[Op]:
         """Rewrite the loop's body, and return the ops that zero masked rows."""
-        loop, tracer, depth = self.loop, self.tracer, self.ring.depth
+        loop, tracer, depth, work = self.loop, self.tracer, self.ring.depth, self.work
         builder = Builder(self.ring.copies[0].access.op.loc)
         now = a.variable("now", STEPS, tracer.iteration.high, tracer.iteration.type)
         read = a.variable("read", STEPS, depth - 1)
         top = self.before.inside(builder, {now: iteration, read: slot})
-        if depth & depth - 1:
-            write, next_read = (a.select(a.compare("eq", read, edge), a.const(other), a.add(read, step))
-                                for edge, other, step in ((0, depth - 1, -1), (depth - 1, 0, 1)))  # fmt: skip
-        else:
-            read, write, next_read = (a.binary("remui", a.resize(a.add(now, n), "i32"), depth) for n in (0, -1, 1))
+        write, next_read = _neighbours(read, depth)
         at_hand = dict(zip(self.carried, carried, strict=True))
 
-        def tile(lead: int, live: Expr = a.TRUE, slot: Expr = read, clamp: bool = False) -> Scope:
+        def tile(lead: int, slot: Expr = read, clamp: bool = False) -> Scope:
             number = a.add(now, lead)
+            live = a.TRUE if clamp or lead == 0 else a.compare("slt", number, tracer.trips)
             number = a.binary("minsi", number, a.sub(tracer.trips, 1)) if clamp else number
             bindings = {tracer.iteration: top.value(number), tracer.live: top.value(live), SLOT: top.value(slot)}
             return top.inside(builder, bindings | {x: value for (x, n), value in at_hand.items() if n == lead})
 
-        views = [
-            builder.value("ttg.memdesc_index", [buffer, top.value(read)], lds.tile_type(copy, copy.access.column_axis))
-            for copy, buffer in zip(self.ring.copies, self.buffers, strict=True)
-        ]
-        users = loop.users()
-        for copy, view in zip(self.ring.copies, views, strict=True):
-            lds.read_instead(copy, view, users)
-        early = register_loads(loop) if "vector" in self.counts else []
-        is_counted = all(transfer.count for transfer in self.transfers)
-
-        def place_register_loads() -> None:
-            for op in early:
+        def place(ops: Sequence[Op]) -> None:
+            for op in ops:
                 builder.block.append(op)
 
-        if not is_counted:  # LLVM cannot count past loads that a wave may skip, so these complete with the wait
-            place_register_loads()
-        top.run(self.waits(depth - 2))
+        place(work.loads_before_wait)
+        top.run(work.waits(depth - 2))
         first_fill = len(builder.ops)
-        tile(0).run(self.finish)
+        tile(0).run(work.finish)
         fills = [op for op in builder.ops[first_fill:] if op.name == "scf.if"]
         lds.barrier(builder)
-        if is_counted:
-            place_register_loads()
-        ahead = tile(self.distance, a.compare("slt", a.add(now, self.distance), tracer.trips), write)
-        # Past the end, index loads repeat the last iteration's.
-        loaders = {lead: tile(lead, clamp=True) for lead in {staged.lead for staged in self.staged} - {self.distance}}
-        for staged in self.staged:
-            at_hand[staged.expr, staged.lead] = loaders.get(staged.lead, ahead).value(staged.expr)
-        self.issue(ahead)
+        place(work.loads_before_issue)
+        if not work.indices_first:
+            tile(self.distance, write).run(work.issue)
+        for staged in reversed(work.staged):
+            at_hand[staged.expr, staged.lead] = tile(staged.lead, clamp=staged.may_repeat).value(staged.expr)
+        if work.indices_first:
+            tile(self.distance, write).run(work.issue)
         top.run([_NO_REORDERING])
+        users = loop.users()
+        for copy, buffer in zip(self.ring.copies, self.buffers, strict=True):
+            lds.read_instead(copy, self.view(top, copy, buffer, read), users)
         following = [top.value(a.add(now, 1)), top.value(next_read), *(at_hand[x, n + 1] for x, n in self.carried)]
-        moved = set(early)
-        own = [op for op in loop.body.ops if op not in moved]
-        own[-1].operands += following
+        moved = set(builder.ops)
+        place([op for op in loop.body.ops if op not in moved])
+        builder.ops[-1].operands += following
         loop.body.ops = []
-        for op in (*builder.ops, *own):
+        for op in builder.ops:
             loop.body.append(op)
         return fills

@@ -16,7 +16,7 @@ def check_ring(ring: Ring, launch: Launch, feeds_dot: bool, operands_left: int) 
     if operands_left:
         return Refusal(f"another matrix operand of the loop cannot move by DMA, and would lose its prefetch; {_FORCE}")
     total = sum(copy.layout.data_bytes for copy in ring.copies)
-    narrow = sum(copy.layout.data_bytes for copy in ring.copies if copy.engine == "lanes" and copy.lane_bytes < 16)
+    narrow = sum(copy.layout.data_bytes for copy in ring.copies if 0 < copy.engine.lane_bytes < 16)
     if 4 * narrow > total:
         return Refusal(f"{target.arch} would move these rows 4 bytes a lane, where registers take 16; {_FORCE}")
     return None

@@ -8,9 +8,10 @@ from ..analysis.algebra import TRUE
 from ..analysis.consumers import Reader
 from ..analysis.expr import ROWS, walk
 from ..analysis.linear import base_and_offset, is_small
-from ..targets import MAX_WAIT_COUNT, TDM_IN_FLIGHT, TDM_INDEX_LIST_BYTES
+from ..analysis.runs import find_runs
+from ..targets import MAX_WAIT_COUNT, TDM_IN_FLIGHT, TDM_LIST_ROWS
 from .banks import choose_layouts, lane_freedom, tdm_freedom
-from .legality import check_tdm, is_strided, lane_bytes
+from .legality import check_tdm, lane_bytes
 from .plan import Copy, Engine, Launch
 
 
@@ -20,18 +21,21 @@ class Candidate:
 
     access: RowAccess
     engine: Engine
-    lane_bytes: int
     readers: tuple[Reader, ...]
     feeds_dot: bool
     fills_rows: bool
 
 
-def choose_engine(access: RowAccess, launch: Launch) -> tuple[Engine, int] | Refusal:
+def choose_engine(access: RowAccess, launch: Launch) -> Engine | Refusal:
     refusal = check_tdm(access) if launch.target.has_tdm else None
     if launch.target.has_tdm and refusal is None:
-        return "tdm_tile" if is_strided(access) else "tdm_gather", 0
+        size = launch.rows_per_wave(access)
+        # A run needs no index list, and the row bound masks it. Runs shorter than a list would take more instructions.
+        while (runs := find_runs(access, size)) is None and size > TDM_LIST_ROWS:
+            size //= 2
+        return Engine("tdm_tile", runs=runs) if runs else Engine("tdm_gather")
     size = lane_bytes(access, launch.target, launch.threads)
-    return refusal or size if isinstance(size, Refusal) else ("lanes", size)
+    return refusal or size if isinstance(size, Refusal) else Engine("lanes", size)
 
 
 def lay_out(candidates: Sequence[Candidate], launch: Launch, compact: bool) -> tuple[Copy, ...]:
@@ -40,19 +44,19 @@ def lay_out(candidates: Sequence[Candidate], launch: Launch, compact: bool) -> t
     for candidate in candidates:
         access = candidate.access
         indices = frozenset(x for x in walk([access.address], ROWS) if x.op in ("load", "table"))
-        key = (indices or access.op, access.rows, access.row_bytes, access.element, candidate.engine)
-        groups.setdefault((*key, candidate.lane_bytes), []).append(candidate)
+        key = (indices or access.op, access.rows, access.row_bytes, access.element, candidate.engine.name)
+        groups.setdefault((*key, candidate.engine.lane_bytes), []).append(candidate)
     copies = {}
     for group in groups.values():
         first, target = group[0], launch.target
         rows, row_bytes, element = first.access.rows, first.access.row_bytes, first.access.element_bytes
-        if first.engine == "lanes":
-            freedom = lane_freedom(row_bytes, first.lane_bytes, target)
+        if first.engine.name == "lanes":
+            freedom = lane_freedom(row_bytes, first.engine.lane_bytes, target)
         else:
-            freedom = tdm_freedom(row_bytes, gathered=first.engine == "tdm_gather")
+            freedom = tdm_freedom(row_bytes, gathered=first.engine.name == "tdm_gather")
         layouts = choose_layouts(rows, row_bytes, element, tuple(c.readers for c in group), freedom, target, compact)
         for c, layout in zip(group, layouts, strict=True):
-            copies[c.access.op] = Copy(c.access, c.engine, c.lane_bytes, layout, c.fills_rows)
+            copies[c.access.op] = Copy(c.access, c.engine, layout, c.fills_rows)
     return tuple(copies[candidate.access.op] for candidate in candidates)
 
 
@@ -64,12 +68,11 @@ def deepest_ring(candidates: Sequence[Candidate], launch: Launch) -> int:
     """The most buffers that the wait counters can keep busy."""
     tdm = lanes = 0
     for candidate in candidates:
-        access = candidate.access
-        if candidate.engine != "lanes":
-            per_wave = -(-access.rows // launch.waves)
-            tdm += 1 if candidate.engine == "tdm_tile" else -(-per_wave * 4 // TDM_INDEX_LIST_BYTES)
+        access, engine = candidate.access, candidate.engine
+        if engine.name != "lanes":
+            tdm += -(-launch.rows_per_wave(access) // (engine.runs.size if engine.runs else TDM_LIST_ROWS))
         elif access.mask is not TRUE and not uses_buffer_form(access, launch):
             return 2  # a wave skips a load whose lanes are all masked, so only a wait for everything is exact
         else:
-            lanes += -(-access.rows * access.row_bytes // (candidate.lane_bytes * launch.threads))
+            lanes += -(-access.rows * access.row_bytes // (engine.lane_bytes * launch.threads))
     return max(2, 1 + min(TDM_IN_FLIGHT // max(tdm, 1), MAX_WAIT_COUNT // max(lanes, 1)))

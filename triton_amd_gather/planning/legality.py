@@ -1,9 +1,9 @@
 """Which engine can move an access."""
 
 from ..analysis.access import Refusal, RowAccess
-from ..analysis.algebra import TRUE, all_of
+from ..analysis.algebra import TRUE
 from ..analysis.bounds import window
-from ..analysis.expr import COLUMNS, COORDINATES, ROWS
+from ..analysis.expr import COLUMNS, COORDINATES
 from ..analysis.linear import slope
 from ..targets import TDM_MAX_TILE_DIM, Target
 
@@ -25,12 +25,6 @@ def check_tdm_scatter(access: RowAccess, target: Target) -> Refusal | None:
     if not target.has_tdm:
         return Refusal(f"{target.arch} has no DMA out of LDS, so rows leave by vector stores; only gfx1250 has")
     return check_tdm(access)
-
-
-def is_strided(access: RowAccess) -> bool:
-    """Whether TDM can move the tile as one block: evenly spaced rows, of which the mask keeps the first so many."""
-    stride, kept = slope(access.address, access.row), window(all_of(access.mask_on(ROWS)), access.row)
-    return stride is not None and not stride.deps & COORDINATES and kept is not None and kept.start.constant == 0
 
 
 def lane_bytes(access: RowAccess, target: Target, threads: int) -> int | Refusal:

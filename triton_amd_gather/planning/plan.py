@@ -4,13 +4,22 @@ from dataclasses import dataclass
 from typing import Literal
 
 from ..analysis.access import RowAccess
+from ..analysis.expr import Expr
 from ..analysis.full_tiles import FullTiles
+from ..analysis.runs import Runs
 from ..analysis.tracing import Tracer
 from ..ir import Op
 from ..targets import Target
 from .layout import TileLayout
 
-Engine = Literal["tdm_gather", "tdm_tile", "lanes"]
+
+@dataclass(frozen=True)
+class Engine:
+    name: Literal["tdm_gather", "tdm_tile", "lanes"]
+    lane_bytes: int = 0
+    """For "lanes": the size of each lane's load."""
+    runs: Runs | None = None
+    """For "tdm_tile": the rows that each instruction moves."""
 
 
 @dataclass(frozen=True)
@@ -26,6 +35,10 @@ class Launch:
     def threads(self) -> int:
         return self.waves * self.target.wave_size
 
+    def rows_per_wave(self, access: RowAccess) -> int:
+        """How TDM shares out a tile. Where there are more waves than rows, the last waves have none."""
+        return max(access.rows // self.waves, 1)
+
 
 @dataclass(frozen=True)
 class Copy:
@@ -33,14 +46,21 @@ class Copy:
 
     access: RowAccess
     engine: Engine
-    lane_bytes: int
     layout: TileLayout
     fills_rows: bool = True
     """False if masked rows are proven to reach no output."""
 
     @property
     def lowering(self) -> str:
-        return "lds_dma" if self.engine == "lanes" else "tdm"
+        return "lds_dma" if self.engine.name == "lanes" else "tdm"
+
+
+@dataclass(frozen=True)
+class Unmasked:
+    """A ring's copies without the bounds that hold throughout the first `count` tiles."""
+
+    count: Expr
+    copies: tuple[Copy, ...]
 
 
 @dataclass(frozen=True)
@@ -50,8 +70,9 @@ class Ring:
     tracer: Tracer
     copies: tuple[Copy, ...]
     depth: int
-    full_tiles: FullTiles | None
     after_writes: bool
+    unmasked: Unmasked | None = None
+    full_tiles: FullTiles | None = None
 
     @property
     def loop(self) -> Op:

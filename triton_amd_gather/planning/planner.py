@@ -6,7 +6,7 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from ..analysis.access import Refusal, indirect_values, recognize
-from ..analysis.consumers import feeds_dot, readers
+from ..analysis.consumers import feeds_dot, readers, still_needed
 from ..analysis.effects import Effects, is_volatile
 from ..analysis.full_tiles import find_full_tiles
 from ..analysis.observability import masked_rows_are_dropped
@@ -16,9 +16,10 @@ from ..ir.locations import source_lines
 from . import cost
 from .engines import Candidate, choose_engine, deepest_ring, lay_out
 from .legality import check_tdm_scatter
-from .plan import Copy, InPlace, Launch, Plan, Ring, Verdict
+from .plan import Copy, Engine, InPlace, Launch, Plan, Ring, Verdict
+from .unmasked import plan_unmasked
 
-_ENGINE_NAMES = {"tdm_gather": "TDM gather", "tdm_tile": "TDM tile load"}
+_ENGINE_NAMES = {"tdm_gather": "TDM gather", "tdm_tile": "TDM loads of evenly spaced rows"}
 
 
 def find_sites(function: Op, marked: Collection[Op], mode: str) -> list[Op]:
@@ -48,7 +49,7 @@ def _loop_of(op: Op) -> Op | None:
 
 
 def _engine_name(copy: Copy) -> str:
-    return _ENGINE_NAMES.get(copy.engine) or f"{copy.lane_bytes}-byte async loads to LDS"
+    return _ENGINE_NAMES.get(copy.engine.name) or f"{copy.engine.lane_bytes}-byte async loads to LDS"
 
 
 class _Planner:
@@ -77,8 +78,8 @@ class _Planner:
         if isinstance(engine, Refusal):
             return engine
         reads = readers(op.result, access.column_axis, self.users, self.module)
-        dropped = engine[0] == "tdm_gather" and masked_rows_are_dropped(access, tracer, self.users)
-        return Candidate(access, *engine, reads, feeds_dot(op.result, self.users), not dropped)
+        dropped = engine.name == "tdm_gather" and masked_rows_are_dropped(access, tracer, self.users)
+        return Candidate(access, engine, reads, feeds_dot(op.result, self.users), not dropped)
 
     def plan_loop(self, loop: Op, gathers: list[Op]) -> tuple[Ring | None, dict[Op, Refusal]]:
         """The loop's ring, if it gets one, and why each gather that is not in it is not."""
@@ -104,7 +105,8 @@ class _Planner:
         for copy in ring.copies:
             ahead = f"{ring.depth - 1} tile{'s' * (ring.depth > 2)} ahead"
             self.decide(copy.access.op, copy.lowering, f"{_engine_name(copy)}, {ahead} in a ring of {ring.depth}")
-        return replace(ring, full_tiles=find_full_tiles(tracer)), refusals
+        full_tiles = find_full_tiles(tracer, still_needed(loop, {copy.access.op for copy in ring.copies}))
+        return replace(ring, unmasked=plan_unmasked(ring.copies, tracer), full_tiles=full_tiles), refusals
 
     def is_operand(self, op: Op, loop: Op) -> bool:
         is_tile = op.name == "tt.load" and len(shape_of(op.result.type)) == 2 and _loop_of(op) is loop
@@ -119,7 +121,7 @@ class _Planner:
             copies = lay_out(candidates, self.launch, compact)
             depth = min(deepest, self.budget // sum(copy.layout.bytes for copy in copies))
             if depth >= 2:
-                return Ring(tracer, copies, depth, None, self.effects.written_before(loop))
+                return Ring(tracer, copies, depth, self.effects.written_before(loop))
         return None
 
     def plan_single(self, op: Op, not_ahead: Refusal | None) -> InPlace | None:
@@ -142,7 +144,9 @@ class _Planner:
         access = recognize(op, tracer)
         if isinstance(access, Refusal):
             return access
-        return check_tdm_scatter(access, self.launch.target) or Candidate(access, "tdm_gather", 0, (), False, False)
+        return check_tdm_scatter(access, self.launch.target) or Candidate(
+            access, Engine("tdm_gather"), (), False, False
+        )
 
     def decide(self, op: Op, lowering: str, reason: str) -> None:
         self.verdicts[op] = Verdict(op, lowering, reason)
