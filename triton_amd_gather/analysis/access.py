@@ -53,6 +53,10 @@ class RowAccess:
         return bit_width(self.element) // 8
 
     @property
+    def is_vector(self) -> bool:
+        return len(shape_of(tile_of(self.op).type)) == 1
+
+    @property
     def row_bytes(self) -> int:
         return self.columns * self.element_bytes
 
@@ -70,14 +74,15 @@ def tile_of(op: Op) -> Value:
     return op.operands[1] if op.name in ("tt.store", "tt.atomic_rmw") else op.result
 
 
-def recognize(op: Op, tracer: Tracer) -> RowAccess | Refusal:
+def recognize(op: Op, tracer: Tracer, ranks: tuple[int, ...] = (2,)) -> RowAccess | Refusal:
+    """A vector, if `ranks` admits one, is a single row."""
     type = tile_of(op).type
     shape, source = shape_of(type), loaded_by(op.operands[0]) if op.name == "tt.gather" else op
     if source is None:
         return Refusal("the source tile is computed, not loaded; apply tl.gather to the tl.load itself")
     if op.name == "tt.atomic_rmw":
         return Refusal("DMA cannot accumulate, so the rows stay atomics; store them if no index repeats")
-    if len(shape) != 2:
+    if len(shape) not in ranks:
         return Refusal(f"the tile has rank {len(shape)} and DMA moves rank 2; index it as [rows, columns]")
     if is_volatile(source):
         return Refusal("the load is volatile; drop volatile=True or the .cv modifier")
@@ -110,12 +115,13 @@ def nonzero_other(op: Op) -> Value | None:
 
 def _by_rows(op: Op, tracer: Tracer, other: Value | None, streaming: bool) -> RowAccess | Refusal:
     type = tile_of(op).type
-    shape, size = shape_of(type), bit_width(type) // 8
+    rank, size = len(shape_of(type)), bit_width(type) // 8
+    shape = (1, *shape_of(type))[-2:]
     for axis in (1, 0):
         if shape[axis] == 1:
             continue
         row, column = a.row_variable(shape[1 - axis]), a.column_variable(shape[axis])
-        read = tracer.read(op, (row, column) if axis else (column, row))
+        read = tracer.read(op, ((row, column) if axis else (column, row))[-rank:])
         mask = share_loads(read.mask, column)
         address = a.given(share_loads(read.address, column), mask)
         if step_in_group(address, column, 2) != size:

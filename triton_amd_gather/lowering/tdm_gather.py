@@ -16,7 +16,7 @@ from ..planning.layout import log2
 from ..planning.plan import Copy, Launch
 from ..targets import TDM_LIST_ROWS
 from .addresses import take_apart
-from .code import If, Repeat, Statement, Threads, Transfer, Zero, opaque, read_lane, wait
+from .code import If, Repeat, Statement, Threads, Transfer, Zero, call, opaque, read_lane, wait
 from .descriptor import Descriptor
 from .short_lists import shortened
 from .tdm_rows import (
@@ -47,7 +47,7 @@ def lower_gather(copy: Copy, launch: Launch, lds: Expr, neighbours: Sequence[Row
         issue.append(If(rows.usable, [*always, *if_long], slowly, is_guard=True))
         count += len(always)
         if copy.fills_rows and access.mask_on(ROWS) is not a.TRUE:
-            finish.append(If(_held(a.negate(batch.valid)), _zero_rows(copy, launch, batch)))
+            finish.append(If(_is_masked(batch), _zero_rows(copy, launch, batch)))
     return _transfer(copy, launch, issue, finish, count)
 
 
@@ -133,8 +133,11 @@ def _clear(copy: Copy, rows: int, lds: Expr) -> list[Statement]:
     return [_descriptor(copy, a.const(0, "i64"), lds, a.const(0, "i64"), rows).load(), wait("tensor", 0)]
 
 
-def _held(x: Expr) -> Expr:
-    return node("hold", x.type, (x,)) if x.deps & ITERATIONS else x
+def _is_masked(batch: Batch) -> Expr:
+    """Whether the lane's row was masked when its tile was issued. Until then, a scalar register keeps the bits."""
+    if not batch.valid.deps & ITERATIONS:
+        return a.negate(batch.valid)
+    return call("amdgcn.inverse.ballot", "i1", a.binary("xori", node("hold", "i32", (batch.valid_bits,)), -1))
 
 
 def _zero_rows(copy: Copy, launch: Launch, batch: Batch) -> list[Statement]:

@@ -22,8 +22,14 @@ def _memdesc(shape: tuple[int, ...], element: str, encoding: str) -> str:
     return f"!ttg.memdesc<{''.join(f'{size}x' for size in shape)}{element}, {encoding}, #ttg.shared_memory, mutable>"
 
 
+def _row_major(rank: int) -> str:
+    return f"#ttg.swizzled_shared<{{vec = 1, perPhase = 1, maxPhase = 1, order = {list(reversed(range(rank)))}}}>"
+
+
 def tile_type(copy: Copy, column_axis: int, *outer: int) -> str:
     shape = (copy.access.rows, copy.access.columns)
+    if copy.access.is_vector:
+        return _memdesc((*outer, shape[1]), copy.access.element, _row_major(1))
     return _memdesc(
         (*outer, *(shape if column_axis else shape[::-1])), copy.access.element, copy.layout.encoding(column_axis)
     )
@@ -33,9 +39,7 @@ def store_plainly(builder: Builder, tensor: Value) -> tuple[Value, Value]:
     """A new buffer that holds `tensor` in row-major order, and its address."""
     type = tensor_type(tensor.type)
     assert type is not None
-    order = list(reversed(range(len(type.shape))))
-    encoding = f"#ttg.swizzled_shared<{{vec = 1, perPhase = 1, maxPhase = 1, order = {order}}}>"
-    buffer = builder.value("ttg.local_alloc", [], _memdesc(type.shape, type.element, encoding))
+    buffer = builder.value("ttg.local_alloc", [], _memdesc(type.shape, type.element, _row_major(len(type.shape))))
     address = address_of(builder)
     builder.op("ttg.local_store", [tensor, buffer])
     return buffer, address

@@ -23,7 +23,7 @@ class Staged:
     @property
     def may_repeat(self) -> bool:
         """Whether, past the loop's end, this load can simply be the last iteration's again."""
-        return self.expr.op == "load" and not any(x.op == "load" for x in walk(self.expr.args, ITERATIONS))
+        return not any(x.op == "load" for x in walk(self.expr.args, ITERATIONS))
 
 
 def stage(issue: Iterable[Expr], finish: Iterable[Expr], distance: int) -> list[Staged]:

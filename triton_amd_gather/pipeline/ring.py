@@ -122,12 +122,13 @@ class _RingBuilder:
         fills = [op for op in builder.ops[first_fill:] if op.name == "scf.if"]
         lds.barrier(builder)
         place(work.loads_before_issue)
-        if not work.indices_first:
-            tile(self.distance, write).run(work.issue)
+        ahead = tile(self.distance, write)
+        at_hand |= {(s.expr, s.lead): ahead.value(s.expr) for s in work.staged if s.expr.op == "hold"}
+        ahead.run(() if work.indices_first else work.issue)
         for staged in reversed(work.staged):
-            at_hand[staged.expr, staged.lead] = tile(staged.lead, clamp=staged.may_repeat).value(staged.expr)
-        if work.indices_first:
-            tile(self.distance, write).run(work.issue)
+            if staged.expr.op == "load":
+                at_hand[staged.expr, staged.lead] = tile(staged.lead, clamp=staged.may_repeat).value(staged.expr)
+        ahead.run(work.issue if work.indices_first else ())
         top.run([_NO_REORDERING])
         users = loop.users()
         for copy, buffer in zip(self.ring.copies, self.buffers, strict=True):

@@ -59,10 +59,11 @@ def schedule(ring: Ring, launch: Launch, addresses: Sequence[Expr]) -> Schedule:
     first_issue = issue = _issued(transfers)
     if not is_straight:
         # The counted waits take it that every later tile was issued. Once one is not, nothing may stay in flight.
-        first_issue = issue = [If(tracer.live, issue, _waits(counts, 0) if ring.depth > 2 else ())]
+        if_live = [If(tracer.live, issue, _waits(counts, 0))]
+        first_issue = issue = if_live if ring.depth > 2 else [If(tracer.live, issue)]
         if ring.unmasked or has_fixed_guards(_issued(short)):
             count = ring.unmasked.count if ring.unmasked else tracer.trips
-            issue = choose_version(_issued(short), issue, tracer.iteration, count)
+            issue = choose_version(_issued(short), if_live, tracer.iteration, count)
     finish = [statement for transfer in transfers for statement in transfer.finish]
     is_counted = is_straight and all(transfer.count for transfer in transfers)
     return Schedule(

@@ -8,7 +8,7 @@ from functools import lru_cache
 
 from ..analysis.consumers import Reader
 from ..targets import TDM_PAD_INTERVALS, Target
-from .layout import SWIZZLE_BYTES, TileLayout, log2
+from .layout import TileLayout, log2
 
 _TDM_FAST_INTERVAL = 128
 """Shorter padding intervals are reported to slow the engine."""
@@ -20,18 +20,19 @@ class Freedom:
 
     intervals: tuple[int, ...]
     reorders_rows: bool
-    swizzles: bool
+    pieces: tuple[int, ...] = ()
+    """The sizes of the pieces that a swizzle may exchange."""
 
 
 def tdm_freedom(row_bytes: int, gathered: bool) -> Freedom:
     intervals = {min(max(row_bytes, least), TDM_PAD_INTERVALS[-1]) for least in (_TDM_FAST_INTERVAL, 256)}
-    return Freedom(tuple(sorted(intervals, reverse=True)), reorders_rows=gathered, swizzles=False)
+    return Freedom(tuple(sorted(intervals, reverse=True)), reorders_rows=gathered)
 
 
 def lane_freedom(row_bytes: int, lane_bytes: int, target: Target) -> Freedom:
     """On gfx9 one instruction fills consecutive bytes, so padding goes between instructions."""
     interval = lane_bytes * target.wave_size if target.has_buffer_to_lds else max(min(row_bytes, 1024), 256)
-    return Freedom((interval,), reorders_rows=True, swizzles=True)
+    return Freedom((interval,), reorders_rows=True, pieces=tuple(size for size in (16, 8) if size >= lane_bytes))
 
 
 @lru_cache(maxsize=256)
@@ -49,10 +50,11 @@ def choose_layouts(
     plain = TileLayout(rows, row_bytes, element_bytes, identity)
     pads = [(i, p) for i in freedom.intervals for p in (16, 32, 64) if p <= i // 4 and i < plain.data_bytes]
     swizzles = [
-        TileLayout(rows, row_bytes, element_bytes, identity, per_phase=per_phase, phases=phases)
+        TileLayout(rows, row_bytes, element_bytes, identity, per_phase=per_phase, phases=phases, piece=piece)
+        for piece in freedom.pieces
         for phases in (2, 4, 8, 16)
         for per_phase in (1, 2, 4)
-        if freedom.swizzles and phases * SWIZZLE_BYTES <= row_bytes
+        if phases * piece <= row_bytes
     ]
 
     def families() -> Iterator[list[TileLayout]]:

@@ -5,8 +5,6 @@ from dataclasses import dataclass
 from ..analysis import algebra as a
 from ..analysis.expr import Expr
 
-SWIZZLE_BYTES = 16
-
 
 def log2(power: int) -> int:
     return power.bit_length() - 1
@@ -28,7 +26,8 @@ class TileLayout:
     """This many bytes are skipped after every `interval` bytes."""
     per_phase: int = 1
     phases: int = 1
-    """A row's 16-byte pieces are numbered XOR (row // per_phase) % phases."""
+    piece: int = 16
+    """A row's pieces of this many bytes are numbered XOR (row // per_phase) % phases."""
 
     @property
     def data_bytes(self) -> int:
@@ -44,7 +43,7 @@ class TileLayout:
 
     def offset_of(self, row: int, byte: int) -> int:
         position = sum((row >> bit & 1) << i for i, bit in enumerate(self.order))
-        return self.padded(position * self.row_bytes + (byte ^ row // self.per_phase % self.phases * SWIZZLE_BYTES))
+        return self.padded(position * self.row_bytes + (byte ^ row // self.per_phase % self.phases * self.piece))
 
     def padded_offset(self, offset: Expr) -> Expr:
         if not self.padding:
@@ -57,13 +56,13 @@ class TileLayout:
     def swizzled(self, row: Expr, byte: Expr) -> Expr:
         """The byte of `row` that lies `byte` bytes into its place."""
         phase = a.low_bits(a.shift_right(row, log2(self.per_phase)), log2(self.phases))
-        return a.binary("xori", byte, a.mul(phase, SWIZZLE_BYTES))
+        return a.binary("xori", byte, a.mul(phase, self.piece))
 
     def encoding(self, column_axis: int) -> str:
         """The same layout as an attribute, by which Triton reads the tile."""
         if not self.padding:
             return (
-                f"#ttg.swizzled_shared<{{vec = {SWIZZLE_BYTES // self.element_bytes if self.phases > 1 else 1}, "
+                f"#ttg.swizzled_shared<{{vec = {self.piece // self.element_bytes if self.phases > 1 else 1}, "
                 f"perPhase = {self.per_phase}, maxPhase = {self.phases}, order = [{column_axis}, {1 - column_axis}]}}>"
             )
         bases = [[0, 1 << bit] for bit in range(log2(self.row_bytes // self.element_bytes))]

@@ -70,8 +70,8 @@ class _Planner:
         rings.sort(key=lambda ring: -len(list(ring.loop.ancestors())))
         return Plan((*filter(None, singles), *rings), tuple(self.verdicts[op] for op in sites))
 
-    def candidate(self, op: Op, tracer: Tracer) -> Candidate | Refusal:
-        access = recognize(op, tracer)
+    def candidate(self, op: Op, tracer: Tracer, ranks: tuple[int, ...] = (2,)) -> Candidate | Refusal:
+        access = recognize(op, tracer, ranks)
         if isinstance(access, Refusal):
             return access
         engine = choose_engine(access, self.launch)
@@ -105,8 +105,26 @@ class _Planner:
         for copy in ring.copies:
             ahead = f"{ring.depth - 1} tile{'s' * (ring.depth > 2)} ahead"
             self.decide(copy.access.op, copy.lowering, f"{_engine_name(copy)}, {ahead} in a ring of {ring.depth}")
+        ring = self.with_vectors(ring) if self.launch.target.has_tdm else ring
         full_tiles = find_full_tiles(tracer, still_needed(loop, {copy.access.op for copy in ring.copies}))
         return replace(ring, unmasked=plan_unmasked(ring.copies, tracer), full_tiles=full_tiles), refusals
+
+    def with_vectors(self, ring: Ring) -> Ring:
+        """Add the contiguous vectors that the body still loads, such as the indices that it makes a mask of.
+
+        A matrix layout repeats a vector in every lane, which LDS serves in fewer instructions, and with no latency.
+        """
+        moved = {copy.access.op for copy in ring.copies}
+        needed = still_needed(ring.loop, moved) - moved
+        for op in ring.loop.body.ops:
+            if op in needed and op.name == "tt.load" and len(shape_of(op.result.type)) == 1:
+                found = self.candidate(op, ring.tracer, ranks=(1,))
+                if isinstance(found, Candidate) and found.engine.runs and found.access.row_bytes >= 16:
+                    larger = replace(ring, copies=(*ring.copies, *lay_out([found], self.launch, compact=True)))
+                    if larger.lds_bytes <= self.budget:
+                        ring = larger
+                        self.decide(op, "tdm", "a TDM load of contiguous elements, in the ring of the loop's tiles")
+        return ring
 
     def is_operand(self, op: Op, loop: Op) -> bool:
         is_tile = op.name == "tt.load" and len(shape_of(op.result.type)) == 2 and _loop_of(op) is loop
@@ -126,6 +144,9 @@ class _Planner:
 
     def plan_single(self, op: Op, not_ahead: Refusal | None) -> InPlace | None:
         """A site that is in no ring. Only `force` gives it DMA, which is then awaited at once."""
+        if self.launch.mode == "auto" and (is_scatter(op) or not feeds_dot(op.result, self.users)):
+            self.decide(op, "stock", cost.NO_OVERLAP.reason)
+            return None
         tracer = Tracer(op, self.effects)
         found = self.scatter(op, tracer) if is_scatter(op) else self.candidate(op, tracer)
         if isinstance(found, Candidate) and self.launch.mode == "force":
