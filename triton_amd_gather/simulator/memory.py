@@ -44,7 +44,7 @@ class Footprint:
         self.moved += len(offsets) * size
         self._recent.append((offsets, size))
         # Waiting for a batch as large as the merged set keeps the total cost linear.
-        if len(self._recent) > 1024 + len(self._ranges) // 16:
+        if len(self._recent) > 256 + len(self._ranges) // 16:
             self.ranges()
 
     def ranges(self) -> Array:
@@ -136,12 +136,10 @@ class GlobalMemory:
 
     def locate(self, addresses: Array, size: int) -> list[tuple[Region, Any, Array]]:
         """Split int64 `addresses` by region: (region, which of the addresses, their offsets in it)."""
-        listed = addresses.tolist()
-        listed.sort()
-        region = self.find(listed[0], size)
-        if listed[-1] + size <= region.base + region.size:
+        region = self.find(addresses.item(addresses.argmin()), size)
+        if addresses.item(addresses.argmax()) + size <= region.base + region.size:
             return [(region, ..., addresses - region.base)]
-        regions = {self.find(address, size) for address in listed}
+        regions = {self.find(address, size) for address in sorted(addresses.tolist())}
         chosen = [(region, (addresses >= region.base) & (addresses < region.base + region.size)) for region in regions]
         return [(region, which, addresses[which] - region.base) for region, which in chosen]
 
@@ -151,7 +149,7 @@ class GlobalMemory:
         for region, _, offsets in parts:
             region.footprints[mechanism, False].add(offsets, size)
         if len(parts) == 1:
-            return np.asarray(region.window(size)[offsets])
+            return region.window(size)[offsets]
         data = np.empty(len(addresses), f"V{size}")
         for region, which, offsets in parts:
             data[which] = region.window(size)[offsets]

@@ -26,43 +26,47 @@ TRANSPOSES: dict[str, tuple[int, int, Callable[[Array, Array], tuple[Any, Any]]]
 }
 
 
-def _span(d: Decoder, address: Operand, offset: int, size: int, write: bool) -> Callable[[Wave], Span]:
-    number, machine = d.view(address, "u32"), d.machine
-    d.operation.queue, d.operation.stores = "ds", write
-    return lambda w: lane_span(machine, w.v[number].tobytes(), offset, w.exec, size, write)
+def _locator(
+    d: Decoder, address: Operand, offsets: tuple[int, ...], size: int, write: bool
+) -> Callable[[Wave], list[Span]]:
+    """Finds the span at each offset, and counts their bank conflicts."""
+    number, machine, operation = d.view(address, "u32"), d.machine, d.operation
+    operation.queue, operation.stores = "ds", write
+
+    def locate(w: Wave) -> list[Span]:
+        registers, spans = w.v[number].tobytes(), []
+        for offset in offsets:
+            spans.append(span := lane_span(machine, registers, offset, w.exec, size, write))
+            if span.conflicts:
+                w.tally.bank_conflicts[operation] += span.conflicts
+        if w.costs is not None:
+            w.note(sum(len(span.addresses) * size for span in spans), sum(span.passes for span in spans))
+        return spans
+
+    return locate
 
 
-def _offsets(d: Decoder, pair: str | None, stride64: str | None, size: int) -> list[int]:
+def _offsets(d: Decoder, pair: str | None, stride64: str | None, size: int) -> tuple[int, ...]:
     if not pair:
-        return [d.number("offset")]
-    return [d.number(name) * size * (64 if stride64 else 1) for name in ("offset0", "offset1")]
-
-
-def _account(w: Wave, d: Decoder, spans: list[Span]) -> None:
-    for span in spans:
-        if span.conflicts:
-            w.tally.bank_conflicts[d.operation] += span.conflicts
-    if w.costs is not None:
-        w.note(sum(len(span.addresses) * span.size for span in spans), sum(span.passes for span in spans))
+        return (d.number("offset"),)
+    return tuple(d.number(name) * size * (64 if stride64 else 1) for name in ("offset0", "offset1"))
 
 
 @instruction(rf"ds_(?:read|load)(2|_2addr)?(st64|_stride64)?_{DATA}", "lds")
 def load(d: Decoder, pair: str | None, stride64: str | None, name: str) -> Run:
     data, operation = Data(name), d.operation
     offsets = _offsets(d, pair, stride64, data.size)
-    locators = [_span(d, d.operands[1], offset, data.size, False) for offset in offsets]
+    locate = _locator(d, d.operands[1], offsets, data.size, False)
     targets = [data.destination(d, d.operands[0], n * data.size) for n in range(len(offsets))]
 
     def run(w: Wave) -> None:
-        spans = [locate(w) for locate in locators]  # before the destination, which may be the address, changes
-        accesses = []
+        spans, accesses = locate(w), []
         for n, span in enumerate(spans):
             access, items = w.lds.read(w.index, operation, span)
             accesses.append(access)
             if span.lanes is not None:  # an active lane with the masked address reads zero
                 targets[n](w, w.active, np.zeros(1, items.dtype))
             targets[n](w, span.lanes, items)
-        _account(w, d, spans)
         w.issue(operation, tuple(accesses))
 
     return run
@@ -79,11 +83,11 @@ def _transposition(name: str, lanes: int) -> Array:
 @instruction(rf"ds_(?:read|load)_({'|'.join(TRANSPOSES)})", "lds")
 def load_transposed(d: Decoder, name: str) -> Run:
     (size, bits, _), operation = TRANSPOSES[name], d.operation
-    locate, order = _span(d, d.operands[1], d.number("offset"), size, False), _transposition(name, d.lanes)
+    locate, order = _locator(d, d.operands[1], (d.number("offset"),), size, False), _transposition(name, d.lanes)
     target = d.block(d.operands[0], "u16" if bits == 16 else "u8", write=True)
 
     def run(w: Wave) -> None:
-        span = locate(w)
+        (span,) = locate(w)
         if span.lanes is not None:
             raise UnsupportedError("a transposing LDS read needs every lane to be active")
         access, items = w.lds.read(w.index, operation, span)
@@ -91,7 +95,6 @@ def load_transposed(d: Decoder, name: str) -> Run:
             w.v[target][...] = items.view(np.uint16).take(order)
         else:
             w.v[target][...] = pack(unpack(items.view(np.uint8), bits).take(order), bits)
-        _account(w, d, [span])
         w.issue(operation, (access,))
 
     return run
@@ -100,16 +103,14 @@ def load_transposed(d: Decoder, name: str) -> Run:
 @instruction(rf"ds_(?:write|store)(2|_2addr)?(st64|_stride64)?_{DATA}", "lds")
 def store(d: Decoder, pair: str | None, stride64: str | None, name: str) -> Run:
     data, operation = Data(name), d.operation
-    locators = [_span(d, d.operands[0], offset, data.size, True) for offset in _offsets(d, pair, stride64, data.size)]
+    locate = _locator(d, d.operands[0], _offsets(d, pair, stride64, data.size), data.size, True)
     sources = [data.source(d, operand) for operand in d.operands[1:]]
 
     def run(w: Wave) -> None:
-        spans = [locate(w) for locate in locators]
-        accesses = [
-            w.lds.write(w.index, operation, span, source(w) if span.lanes is None else source(w)[span.lanes])
-            for span, source in zip(spans, sources, strict=True)
-        ]
-        _account(w, d, spans)
+        accesses = []
+        for n, span in enumerate(locate(w)):
+            items = sources[n](w)
+            accesses.append(w.lds.write(w.index, operation, span, items if span.lanes is None else items[span.lanes]))
         w.issue(operation, tuple(accesses))
 
     return run
@@ -122,17 +123,16 @@ def atomic(d: Decoder, action: str, returns: str | None, kind: str) -> Run:
     name = "swap" if "xchg" in action else "cmpswap" if "cmp" in action else action
     update, operation = Atomic(f"{name}_{kind}"), d.operation
     data, (address, *values) = Data(f"b{8 * update.size}"), d.operands[bool(returns) :]
-    locate = _span(d, address, d.number("offset"), update.size, True)
+    locate = _locator(d, address, (d.number("offset"),), update.size, True)
     # gfx9's cmpst takes the expected value first.
     sources = [data.source(d, operand) for operand in (values[::-1] if action == "cmpst" else values)]
     deliver = data.destination(d, d.operands[0]) if returns else None
 
     def run(w: Wave) -> None:
-        span = locate(w)
+        (span,) = locate(w)
         access = w.lds.begin(w.index, operation, span, ATOMIC, None)
         operands = [source(w) if span.lanes is None else source(w)[span.lanes] for source in sources]
         found = update.apply(w.lds.window(span.size), span.addresses, operands)
-        _account(w, d, [span])
         w.issue(operation, (access,))
         if deliver:
             deliver(w, span.lanes, found)

@@ -4,6 +4,7 @@ A lane holds one row of A, or one column of B. The groups of lanes that hold the
 """
 
 import functools
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -19,12 +20,15 @@ _SCALE_FORMATS = {"MATRIX_SCALE_FMT_E8": "e8m0", "MATRIX_SCALE_FMT_E4M3": "fp8"}
 
 
 def _factor(d: Decoder, operand: Operand, kind: str, rows: int, depth: int, blocks: int = 1, turn: int = 0) -> Read:
-    """Reads A or B as [block, row, k]. `turn` is how many k a lane group holds in a row; by default all of its own."""
+    """Reads A or B as [row, k], or with several blocks as [block, row, k].
+
+    `turn` is how many k a lane group holds in a row; by default all of its own.
+    """
     stored = {"xf32": "f32"}.get(kind, kind)
     groups, bits = d.lanes // (rows * blocks), bits_of(stored)
     each = depth // groups
     turn = min(turn or each, each)
-    turn_bytes, shape = turn * bits // 8, (blocks, rows, depth)
+    turn_bytes, shape = turn * bits // 8, (blocks, rows, depth)[blocks == 1 :]
     axes = (blocks, rows, 0), (rows, 1, 0), (each // turn, 0, turn_bytes), (groups, rows * blocks, 0)
     number = d.view(operand, f"raw{turn_bytes}", 0, axes)
     if kind == "xf32":  # keeps ten bits of mantissa
@@ -32,16 +36,22 @@ def _factor(d: Decoder, operand: Operand, kind: str, rows: int, depth: int, bloc
     if stored in ("f32", "f64", "i8", "u8"):
         dtype, wide = DTYPES[stored], np.float32 if kind == "f32" else np.float64
         return lambda w: w.v[number].copy().view(dtype).astype(wide, copy=False).reshape(shape)
-    fnuz = d.machine.fnuz
-    return lambda w: _decode(w.v[number].tobytes(), kind, fnuz, shape)
+    decode = _decoder(kind, d.machine.fnuz, shape)
+    return lambda w: decode(w.v[number].tobytes())
 
 
-@functools.lru_cache(maxsize=64)
-def _decode(data: bytes, kind: str, fnuz: bool, shape: tuple[int, ...]) -> Array:
-    """Cached, because a fragment serves several instructions in a row."""
-    bits = bits_of(kind)
-    codes = np.frombuffer(data, np.uint16) if bits == 16 else unpack(np.frombuffer(data, np.uint8), bits)
-    return values_of(kind, fnuz).take(codes).reshape(shape)
+@functools.cache
+def _decoder(kind: str, fnuz: bool, shape: tuple[int, ...]) -> Callable[[bytes], Array]:
+    values, bits = values_of(kind, fnuz), bits_of(kind)
+    unit = DTYPES["u16" if bits == 16 else "u8"]
+
+    @functools.lru_cache(maxsize=32)  # a fragment serves several instructions in a row
+    def decode(data: bytes) -> Array:
+        if bits >= 8:
+            return values.take(np.ndarray(shape, unit, data))
+        return values.take(unpack(np.frombuffer(data, unit), bits)).reshape(shape)
+
+    return decode
 
 
 @functools.cache
@@ -68,7 +78,7 @@ def _accumulate(d: Decoder, a: Read, b: Read, result: str, start: str, side: int
     integer, clamp = result == "i32", d.flag("clamp")
 
     def run(w: Wave) -> None:
-        total = np.matmul(a(w), b(w).transpose(0, 2, 1)).take(order)
+        total = (a(w).dot(b(w).T) if blocks == 1 else a(w) @ b(w).swapaxes(-1, -2)).take(order)
         total += addend(w).copy().view(start_dtype) if in_registers else addend(w)[0]
         if integer:
             total = saturate(total, "i32") if clamp else total.astype(np.int64)
@@ -102,7 +112,7 @@ def mfma(d: Decoder, result: str, side: str, k: str, kinds: str) -> Run:
     )
     # cbsz and abid give one block of A to a group of blocks; blgp rearranges the lanes of B.
     group, chosen, pattern = 1 << d.number("cbsz"), d.number("abid"), d.number("blgp")
-    if group > 1:
+    if group > 1 and blocks > 1:
         a = _of_blocks(a, np.arange(blocks) // group * group + chosen)
     if pattern:
         lane = np.arange(blocks) * rows
@@ -165,7 +175,7 @@ def _stacked(d: Decoder, operand: Operand) -> Read:
     """32 rows of fp4 are two fragments of 16, one after the other in the registers."""
     halves = [replace(operand, index=operand.index + 8 * n, count=8) for n in (0, 1)]
     low, high = (_factor(d, half, "fp4", 16, 128, turn=32) for half in halves)
-    return lambda w: np.concatenate([low(w), high(w)])
+    return lambda w: np.stack([low(w), high(w)])
 
 
 @instruction(r"v_wmma_(?:scale(16|)_)?f32_(16|32)x16x128_(f8f6f4|f4)", "matrix")

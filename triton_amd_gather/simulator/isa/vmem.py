@@ -1,13 +1,12 @@
 """Global, flat, buffer and scratch instructions, and the per-lane copies between global memory and LDS."""
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from ..errors import HazardError, UnsupportedError
-from ..formats import POISON, Array
+from ..formats import DTYPES, POISON, Array
 from ..lds import lane_span, slot_span
 from ..memory import SCRATCH_BASE
 from ..wave import M0, Wave
@@ -15,6 +14,8 @@ from .decoder import Decoder, Operand, Run, instruction
 from .transfer import DATA, Atomic, Data
 
 CACHE_HINTS = ("glc", "slc", "dlc", "scc", "sc0", "sc1", "nt", "nv", "th", "scope")
+
+Pieces = list[tuple[Any, int]]  # groups of lanes, each with the number of bytes that its lanes move
 
 
 class Addressing:
@@ -33,33 +34,36 @@ class Addressing:
         self.offsets = d.source(vector, "i64" if vector.count == 2 else "i32" if signed else "u32")
         d.ignore("offen", *CACHE_HINTS)
 
-    def resolve(self, w: Wave) -> tuple[Array, Array | None]:
-        """Every lane's address, and how many of its bytes are in the buffer's range (None if all are)."""
+    def resolve(self, w: Wave, active: Array | None) -> tuple[Array, Pieces, bool]:
+        """Every lane's address, what the active lanes move, and whether they point to scratch."""
+        offsets, moved, size = self.offsets(w), self.base(w), self.size
         if self.resource is None:
-            offsets = self.offsets(w).astype(np.int64)
-            return (offsets if self.scale == 1 else offsets * self.scale) + (self.base(w) + self.immediate), None
+            wide = offsets.astype(np.int64)
+            addresses = (wide if self.scale == 1 else wide * self.scale) + (moved + self.immediate)
+            # For a flat instruction, the highest active lane decides.
+            in_aperture = self.space == "flat" and addresses[w.exec.bit_length() - 1] >> 32 == SCRATCH_BASE >> 32
+            return addresses, _whole(active, size), self.space == "scratch" or in_aperture
         start, limit = self.resource(w)
-        moved = self.base(w)
         if start == SCRATCH_BASE:  # swizzled: the scalar offset counts bytes of the whole wave
-            return self.offsets(w).astype(np.int64) + (SCRATCH_BASE + self.immediate + moved // w.lanes), None
-        offsets, in_range = _check_range(self.offsets(w).tobytes(), self.immediate, limit - moved, self.size)
-        return offsets + (start + moved), in_range
-
-    def is_private(self, w: Wave, addresses: Array) -> bool:
-        if self.resource:
-            return self.resource(w)[0] == SCRATCH_BASE
-        if self.space == "flat" and w.exec:  # the highest active lane decides
-            return bool(addresses.item(w.exec.bit_length() - 1) >> 32 == SCRATCH_BASE >> 32)
-        return self.space == "scratch"
+            return offsets.astype(np.int64) + (SCRATCH_BASE + self.immediate + moved // w.lanes), [], True
+        offsets = (offsets + np.uint32(self.immediate) if self.immediate else offsets).astype(np.int64)
+        return offsets + (start + moved), _in_range(offsets, limit - moved, active, size), False
 
 
-@functools.lru_cache(maxsize=256)
-def _check_range(registers: bytes, immediate: int, limit: int, size: int) -> tuple[Array, Array | None]:
+def _whole(active: Array | None, size: int) -> Pieces:
+    return [(..., size)] if active is None else [(active, size)] * bool(np.count_nonzero(active))
+
+
+def _in_range(offsets: Array, limit: int, active: Array | None, size: int) -> Pieces:
     """A buffer's range is checked for each dword, against a limit from which the scalar offset has been taken."""
-    offsets = (np.frombuffer(registers, np.uint32) + np.uint32(immediate)).astype(np.int64)
-    if not np.count_nonzero(offsets > limit - size):
-        return offsets, None
-    return offsets, np.maximum(np.minimum(limit - offsets, size), 0) & -min(size, 4)
+    inside = offsets <= limit - size
+    count = np.count_nonzero(inside)
+    if count == len(offsets):
+        return _whole(active, size)
+    if count == np.count_nonzero(offsets < limit):
+        return _whole(inside if active is None else inside & active, size)
+    sizes = (np.clip(limit - offsets, 0, size) & -min(size, 4)) * (True if active is None else active)
+    return [(sizes == part, part) for part in set(sizes.tolist()) if part]
 
 
 def buffer_resource(d: Decoder, operand: Operand) -> Callable[[Wave], tuple[int, int]]:
@@ -76,15 +80,6 @@ def buffer_resource(d: Decoder, operand: Operand) -> Callable[[Wave], tuple[int,
     return read
 
 
-def _pieces(active: Array | None, in_range: Array | None, size: int) -> list[tuple[Any, int]]:
-    """Groups of lanes, each with the number of bytes that its lanes move."""
-    if in_range is None:
-        return [(..., size)] if active is None else [(active, size)] * bool(np.count_nonzero(active))
-    if active is not None:
-        in_range = in_range * active
-    return [(in_range == count, count) for count in set(in_range.tolist()) if count]
-
-
 def _scratch(w: Wave, addresses: Array, size: int) -> tuple[Array, Array]:
     """The wave's spill slots as raw items, and the active lanes' positions in them."""
     lanes = np.arange(w.lanes) if w.active is None else np.flatnonzero(w.active)
@@ -97,39 +92,36 @@ def _scratch(w: Wave, addresses: Array, size: int) -> tuple[Array, Array]:
 
 def _gather(w: Wave, where: Addressing, active: Array | None, mechanism: str) -> tuple[Array, int]:
     """The raw item of each active lane, zero where it is out of range, and the number of bytes read."""
-    addresses, in_range = where.resolve(w)
-    size = where.size
-    if where.is_private(w, addresses):
+    (addresses, pieces, private), size = where.resolve(w, active), where.size
+    if private:
         slots, positions = _scratch(w, addresses, size)
         return slots[positions], 0
-    pieces = _pieces(active, in_range, size)
     _note(w, addresses, pieces, size)
-    if in_range is None and pieces:
+    if len(pieces) == 1 and pieces[0][0] is (... if active is None else active):
         items = w.memory.read(addresses if active is None else addresses[active], size, mechanism)
         return items, items.nbytes
-    items, moved = np.zeros(w.lanes, f"V{size}"), 0
+    items, moved = np.zeros(w.lanes, DTYPES[f"raw{size}"]), 0
     for lanes, count in pieces:
         part = w.memory.read(addresses[lanes], count, mechanism)
-        np.ndarray(w.lanes, part.dtype, items, 0, size)[lanes] = part
+        (items if count == size else np.ndarray(w.lanes, part.dtype, items, 0, size))[lanes] = part
         moved += part.nbytes
     return items if active is None else items[active], moved
 
 
 def _scatter(w: Wave, where: Addressing, active: Array | None, items: Array, mechanism: str) -> None:
     """`items` has an entry for every lane."""
-    addresses, in_range = where.resolve(w)
-    if where.is_private(w, addresses):
+    addresses, pieces, private = where.resolve(w, active)
+    if private:
         slots, positions = _scratch(w, addresses, where.size)
         slots[positions] = items if active is None else items[active]
         return
-    pieces = _pieces(active, in_range, where.size)
     _note(w, addresses, pieces, where.size)
     for lanes, count in pieces:
         part = items if count == where.size else np.ndarray(w.lanes, f"V{count}", items.copy(), 0, where.size)
         w.memory.write(addresses[lanes], part[lanes], mechanism)
 
 
-def _note(w: Wave, addresses: Array, pieces: list[tuple[Any, int]], size: int) -> None:
+def _note(w: Wave, addresses: Array, pieces: Pieces, size: int) -> None:
     if w.costs is not None:
         parts = [addresses[lanes] for lanes, _ in pieces] or [addresses[:0]]
         w.note_global(parts[0] if len(parts) == 1 else np.concatenate(parts), size)
@@ -147,7 +139,7 @@ def load(d: Decoder, space: str, to_lds: str | None, name: str) -> Run:
     def run(w: Wave) -> None:
         items, _ = _gather(w, where, w.active, "register")
         if coherent and len(items):
-            w.poll(operation, where.resolve(w)[0].tobytes() + items.tobytes())
+            w.poll(operation, where.resolve(w, None)[0].tobytes() + items.tobytes())
         w.issue(operation)
         deliver(w, w.active, items)
 
@@ -203,8 +195,8 @@ def atomic(d: Decoder, space: str, name: str) -> Run:
     where = Addressing(d, space, operands, size)
 
     def run(w: Wave) -> None:
-        addresses, in_range = where.resolve(w)
-        pieces = [piece for piece in _pieces(w.active, in_range, size) if piece[1] == size]
+        addresses, pieces, _ = where.resolve(w, w.active)
+        pieces = [piece for piece in pieces if piece[1] == size]
         _note(w, addresses, pieces, size)
         found = np.zeros(w.lanes, f"V{size}")
         for chosen, _ in pieces:
