@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from .ir import Module, Op
-from .ir.locations import named, names, source_lines
+from .ir.locations import location, named, names
 from .planning.plan import Verdict
 from .planning.planner import is_scatter
 from .report import Site
@@ -21,14 +21,9 @@ class Mark:
     location: str
 
 
-def location(module: Module, op: Op) -> str:
-    lines = source_lines(module, op.loc)
-    return "{}:{}".format(*lines[0]) if lines else "unknown:0"
-
-
 def place_marks(module: Module, descriptors_too: bool) -> list[Mark]:
     """Move each mark from its pointer into the location of the access. Triton's passes keep only that."""
-    marks = []
+    marks: list[Mark] = []
     for op in module.op.nested():
         pointer = op.operands[0].op if op.name in _MEMORY_OPS else None
         if (pointer and ATTRIBUTE in pointer.attributes) or (descriptors_too and op.name in DESCRIPTOR_OPS):

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from .ir import Module
 from .marks import Mark, describe, find_marks
+from .normalize import normalize_loops
 from .pipeline.in_place import build_in_place
 from .pipeline.lds import resolve_addresses
 from .pipeline.ring import build_ring
@@ -20,6 +21,12 @@ class Outcome:
     """The most LDS that one ring or copy takes. Zero if the module is unchanged."""
 
 
+def before_stock_passes(module: Module, marks: list[Mark], mode: str) -> bool:
+    """Bring the loops of a TTIR module into shape, and say whether that changed it."""
+    marked = find_marks(module, marks)
+    return normalize_loops([site for function in module.functions() for site in find_sites(function, marked, mode)])
+
+
 def lower_gathers(module: Module, marks: list[Mark], launch: Launch, lds_budget: int) -> Outcome:
     """Rewrite TTGIR in which matrix layouts are chosen and no loop is pipelined yet."""
     marked = find_marks(module, marks)
@@ -27,10 +34,7 @@ def lower_gathers(module: Module, marks: list[Mark], launch: Launch, lds_budget:
     sites = describe(module, (verdict for _, p in plans for verdict in p.verdicts), marks, marked)
     for function, function_plan in plans:
         for step in function_plan.steps:
-            if isinstance(step, Ring):
-                transfers = build_ring(step, launch)
-            else:
-                transfers = build_in_place(step, launch, function)
+            transfers = build_ring(step, launch) if isinstance(step, Ring) else build_in_place(step, launch, function)
             verify(module, transfers, step.lds_bytes, launch)
     return Outcome(sites, max((step.lds_bytes for _, p in plans for step in p.steps), default=0))
 

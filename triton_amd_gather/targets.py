@@ -17,6 +17,8 @@ class Target:
     """Lanes that one cycle of a 16-byte LDS read serves."""
     has_tdm: bool = False
     has_transposing_reads: bool = False
+    vgprs: int = 512
+    """The registers that the waves on one SIMD share, for each lane."""
     streaming_bits: int = 0
     """The cache bits of a load with the `.cg` modifier."""
 
@@ -35,10 +37,21 @@ TARGETS = {
         Target("gfx90a", 64, 64 * KIB, 32, (4,), _CDNA3_PHASE),
         Target("gfx942", 64, 64 * KIB, 32, (4,), _CDNA3_PHASE, streaming_bits=3),
         Target("gfx950", 64, 160 * KIB, 64, (16, 4), _CDNA4_PHASE, has_transposing_reads=True, streaming_bits=3),
-        Target("gfx1250", 32, 320 * KIB, 64, (16, 8, 4), tuple(range(16)), has_tdm=True, has_transposing_reads=True),
+        Target(
+            "gfx1250",
+            32,
+            320 * KIB,
+            64,
+            (16, 8, 4),
+            tuple(range(16)),
+            has_tdm=True,
+            has_transposing_reads=True,
+            vgprs=1024,
+        ),
     )
 }
 
+SIMDS = 4
 TDM_IN_FLIGHT = 11
 """LLVM stalls a wave that would have more TDM instructions than this in flight."""
 TDM_LIST_ROWS = 8

@@ -58,7 +58,8 @@ def total(terms: Iterable[Expr], type: str) -> Expr:
 
 def terms(x: Expr, most: int = 32) -> list[Expr]:
     """The summands of `x`. Shared sums can stand for exponentially many, so past `most` some stay sums."""
-    found, stack = [], [x]
+    found: list[Expr] = []
+    stack = [x]
     while stack:
         term = stack.pop()
         if term.op == "addi" and len(found) + len(stack) < most:

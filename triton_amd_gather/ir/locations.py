@@ -2,7 +2,7 @@
 
 import re
 
-from .core import Module
+from .core import Module, Op
 from .syntax import STRING, quote, unquote
 
 _FRAME = re.compile(rf"({STRING})(?::(\d+))?")
@@ -20,6 +20,12 @@ def _expand(module: Module, loc: str) -> str:
 def source_lines(module: Module, loc: str) -> list[tuple[str, int]]:
     """The file and line of each frame of a location, the innermost call first."""
     return [(unquote(frame[1]), int(frame[2])) for frame in _FRAME.finditer(_expand(module, loc)) if frame[2]]
+
+
+def location(module: Module, op: Op) -> str:
+    """`file:line` of the innermost frame."""
+    lines = source_lines(module, op.loc)
+    return "{}:{}".format(*lines[0]) if lines else "unknown:0"
 
 
 def names(module: Module, loc: str) -> list[str]:

@@ -78,6 +78,17 @@ def expressions(statements: Sequence[Statement]) -> Iterator[Expr]:
                 yield from expressions(body)
 
 
+def calls(statements: Sequence[Statement]) -> Iterator[Call]:
+    for statement in statements:
+        match statement:
+            case Call():
+                yield statement
+            case If(_, then, otherwise):
+                yield from calls([*then, *otherwise])
+            case Repeat(_, body):
+                yield from calls(body)
+
+
 def call(intrinsic: str, type: str, *args: Expr) -> Expr:
     return node("call", type, args, f"llvm.{intrinsic}")
 
@@ -103,6 +114,11 @@ def read_lane(x: Expr, lane: Expr | int) -> Expr:
         return a.resize(read_lane(a.resize(x, "i32"), lane), x.type)
     result = call("amdgcn.readlane", x.type, x, a.const(lane) if isinstance(lane, int) else lane)
     return node("assume", x.type, (result,), Facts(x.low, x.high, x.zeros))
+
+
+def at_most(x: Expr, high: int) -> Expr:
+    """`x`, which is known to lie between 0 and `high`."""
+    return x if x.op == "const" else node("assume", x.type, (x,), Facts(0, high))
 
 
 def ballot(condition: Expr) -> Expr:

@@ -1,5 +1,7 @@
 """gfx1250's TDM descriptor, as the four register groups of one instruction. The layout is in docs/hardware.md."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -7,6 +9,12 @@ from ..analysis import algebra as a
 from ..analysis.expr import Expr
 from ..planning.layout import log2
 from .code import Call, vector
+
+
+@dataclass(frozen=True)
+class TdmCall(Call):
+    descriptor: Descriptor
+    stores: bool
 
 
 @dataclass(frozen=True)
@@ -28,11 +36,11 @@ class Descriptor:
     is_short: Expr = a.FALSE
     """Whether each dword holds two 16-bit indices."""
 
-    def load(self) -> Call:
-        return Call("llvm.amdgcn.tensor.load.to.lds", self._groups())
+    def load(self) -> TdmCall:
+        return TdmCall("llvm.amdgcn.tensor.load.to.lds", self._groups(), self, stores=False)
 
-    def store(self) -> Call:
-        return Call("llvm.amdgcn.tensor.store.from.lds", self._groups())
+    def store(self) -> TdmCall:
+        return TdmCall("llvm.amdgcn.tensor.store.from.lds", self._groups(), self, stores=True)
 
     def _groups(self) -> tuple[Expr, ...]:
         zero = a.const(0)

@@ -30,6 +30,12 @@ class Share:
     lane_offset: Expr
 
 
+@dataclass(frozen=True)
+class LaneLoad(Call):
+    share: Share
+    size: int
+
+
 def lower(copy: Copy, launch: Launch, lds: Expr, live: Expr, neighbours: Sequence[RowAccess]) -> Transfer:
     threads = Threads.of(launch)
     lanes = copy.layout.data_bytes // copy.engine.lane_bytes
@@ -132,7 +138,8 @@ def _by_buffer(
         fixed, moving = split(offset, ITERATIONS)
         offset = a.select(mask, a.add(a.add(fixed, a.resize(lowered, "i32")), moving), end)
         args = (resource, pointer(a.add(lds, part.wave_offset), 3), a.const(copy.engine.lane_bytes), offset)
-        statements.append(Call("llvm.amdgcn.raw.ptr.buffer.load.async.lds", (*args, a.const(0), a.const(0), cache)))
+        name = "llvm.amdgcn.raw.ptr.buffer.load.async.lds"
+        statements.append(LaneLoad(name, (*args, a.const(0), a.const(0), cache), part, copy.engine.lane_bytes))
     return statements
 
 
@@ -144,10 +151,9 @@ def _by_address(copy: Copy, parts: list[Share], launch: Launch, lds: Expr) -> li
         wave_slot = a.add(lds, part.wave_offset)
         own_slot = a.add(wave_slot, part.lane_offset)
         if launch.target.has_buffer_to_lds:
-            args = (source, pointer(wave_slot, 3), a.const(size), a.const(0), cache)
-            load = Call("llvm.amdgcn.global.load.async.lds", args)
+            name, destination = "lds", [pointer(wave_slot, 3), a.const(size)]
         else:
-            args = (source, pointer(own_slot, 3), a.const(0), cache)  # type: ignore[assignment]
-            load = Call(f"llvm.amdgcn.global.load.async.to.lds.b{8 * size}", args)
+            name, destination = f"to.lds.b{8 * size}", [pointer(own_slot, 3)]
+        load = LaneLoad(f"llvm.amdgcn.global.load.async.{name}", (source, *destination, a.const(0), cache), part, size)
         statements.append(If(mask, [load], [Zero(own_slot, size)]))  # a lane that is off leaves its slot stale
     return statements

@@ -10,7 +10,7 @@ from ..analysis import algebra as a
 from ..analysis.expr import Expr
 from ..planning.plan import Copy, Launch
 from ..targets import TDM_LIST_ROWS
-from .code import If, Statement, Transfer, call, read_lane
+from .code import If, Statement, Transfer, at_most, call, read_lane
 from .descriptor import Descriptor
 from .tdm_rows import batch_row, batches, columns_kept, if_wave_has_rows, index_list, row_by_row
 
@@ -27,7 +27,7 @@ def lower_scatter(copy: Copy, launch: Launch, lds: Expr) -> Transfer:
         for first in range(0, batch.size, per_list):
             holes = a.binary("xori", a.low_bits(a.shift_right(batch.valid_bits, first), per_list), -1)
             head = a.const(per_list) if batch.valid is a.TRUE else call("cttz", "i32", holes, a.TRUE)
-            head = a.select(rows.usable, head, 0)
+            head = a.select(rows.usable, at_most(head, per_list), 0)
             indices = [read_lane(rows.indices, first + i) for i in range(per_list)]
             part = replace(whole, lds=a.add(batch.lds, first * access.row_bytes), tile_rows=head, indices=indices)
             issue.append(If(a.compare("ne", head, 0), [part.store()]))

@@ -59,7 +59,7 @@ def schedule(ring: Ring, launch: Launch, addresses: Sequence[Expr]) -> Schedule:
     first_issue = issue = _issued(transfers)
     if not is_straight:
         # The counted waits take it that every later tile was issued. Once one is not, nothing may stay in flight.
-        if_live = [If(tracer.live, issue, _waits(counts, 0))]
+        if_live: list[Statement] = [If(tracer.live, issue, _waits(counts, 0))]
         first_issue = issue = if_live if ring.depth > 2 else [If(tracer.live, issue)]
         if ring.unmasked or has_fixed_guards(_issued(short)):
             count = ring.unmasked.count if ring.unmasked else tracer.trips

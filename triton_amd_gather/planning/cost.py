@@ -1,6 +1,9 @@
 """The cost rule: where `auto` takes DMA. When the evidence is mixed, stock stays."""
 
+from dataclasses import dataclass
+
 from ..analysis.access import Refusal
+from ..targets import SIMDS
 from .plan import Launch, Ring
 
 _FORCE = 'use gather_mode="force" to have it anyway, and time both'
@@ -20,3 +23,38 @@ def check_ring(ring: Ring, launch: Launch, feeds_dot: bool, operands_left: int) 
     if 4 * narrow > total:
         return Refusal(f"{target.arch} would move these rows 4 bytes a lane, where registers take 16; {_FORCE}")
     return None
+
+
+@dataclass(frozen=True)
+class Footprint:
+    """What a compiled kernel takes."""
+
+    lds_bytes: int
+    vgprs: int
+    spills: int
+
+
+def is_doubtful(ours: Footprint, launch: Launch) -> bool:
+    """Whether it is worth compiling stock's kernel too, for `check_footprint`."""
+    return launch.mode != "force" and (ours.spills > 0 or (launch.mode == "auto" and _is_alone(ours, launch)))
+
+
+def check_footprint(ours: Footprint, stock: Footprint, launch: Launch) -> Refusal | None:
+    if stock.lds_bytes > launch.target.lds_bytes:
+        return None
+    if ours.spills > stock.spills:
+        return Refusal(
+            f"with DMA the kernel spills {ours.spills} VGPRs, against {stock.spills}; use a smaller tile or more warps"
+        )
+    if launch.mode == "auto" and _is_alone(ours, launch) and not _is_alone(stock, launch):
+        return Refusal(
+            f"with DMA it takes {ours.lds_bytes} bytes of LDS and {ours.vgprs} VGPRs, so that no second workgroup "
+            f"shares its compute unit, as one does without; use a smaller tile, or {_FORCE}"
+        )
+    return None
+
+
+def _is_alone(kernel: Footprint, launch: Launch) -> bool:
+    target = launch.target
+    waves_per_simd = -(-2 * launch.waves // SIMDS)
+    return 2 * kernel.lds_bytes > target.lds_bytes or waves_per_simd * kernel.vgprs > target.vgprs

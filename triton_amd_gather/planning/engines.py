@@ -34,8 +34,8 @@ def choose_engine(access: RowAccess, launch: Launch) -> Engine | Refusal:
         while (runs := find_runs(access, size)) is None and size > TDM_LIST_ROWS:
             size //= 2
         return Engine("tdm_tile", runs=runs) if runs else Engine("tdm_gather")
-    size = lane_bytes(access, launch.target, launch.threads)
-    return refusal or size if isinstance(size, Refusal) else Engine("lanes", size)
+    width = lane_bytes(access, launch.target, launch.threads)
+    return refusal or width if isinstance(width, Refusal) else Engine("lanes", width)
 
 
 def lay_out(candidates: Sequence[Candidate], launch: Launch, compact: bool) -> tuple[Copy, ...]:

@@ -1,0 +1,128 @@
+"""Takes a kernel from TTIR to TTGIR, with our passes among Triton's, and keeps their result only if it fits."""
+
+import re
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from . import ir
+from .compat import mlir, stock_passes
+from .compat.mlir import TritonModule
+from .lowering import tile_scatter
+from .marks import Mark, declined
+from .passes import after_stock_passes, before_stock_passes, lower_gathers
+from .planning import cost
+from .planning.cost import Footprint
+from .planning.plan import Launch
+from .report import FallbackWarning, Site
+from .targets import TARGETS
+
+Metadata = dict[str, Any]
+_ATTEMPTS = 3
+
+
+@dataclass
+class Build:
+    """Finished TTGIR."""
+
+    module: TritonModule
+    sites: list[Site]
+    tile_sites: list[Site] = field(default_factory=list)
+    ahead: dict[str, tuple[Any, Any, Metadata]] = field(default_factory=dict)
+    """For each later stage that was run early: its input, its output, and the metadata that it left."""
+
+
+class Fitter:
+    def __init__(self, backend: Any, options: Any, metadata: Metadata, marks: list[Mark]) -> None:
+        self.backend, self.options, self.metadata, self.marks = backend, options, metadata, marks
+        self.mode = options.gather_mode
+
+    def stock(self, ttir: TritonModule, sites: list[Site]) -> Build:
+        return self.with_tile_scatters(self.backend.make_ttgir(ttir, self.metadata, self.options), sites)
+
+    def fit(self, ttir: TritonModule) -> Build:
+        module = self.normalized(ttir)
+        stock_passes.until_pipeliner(self.backend.make_ttgir, module, self.options)
+
+        def stock(sites: list[Site]) -> Build:
+            if module is not ttir:
+                return self.stock(_copy(ttir), sites)
+            return self.with_tile_scatters(self.finish(module, lowered=False), sites)
+
+        return self.lower(module, stock)
+
+    def normalized(self, ttir: TritonModule) -> TritonModule:
+        """A copy with its loops in the form that is pipelined, or `ttir` itself if they are."""
+        if re.search(r"tt\.flatten|scf\.while", ttir.str_nodebug()):
+            edited = ir.parse(mlir.to_generic_text(ttir))
+            if before_stock_passes(edited, self.marks, self.mode):
+                return mlir.from_text(ir.print_module(edited), ttir.context)
+        return ttir
+
+    def lower(self, module: TritonModule, stock: Callable[[list[Site]], Build]) -> Build:
+        """Lower copies of `module` within less and less LDS, until the kernel fits."""
+        options = self.options
+        launch = Launch(TARGETS[options.arch], options.num_warps, options.num_stages, self.mode)
+        text, budget = mlir.to_generic_text(module), launch.target.lds_bytes
+        sites = declined(self.marks, "")
+        try:
+            for attempt in range(_ATTEMPTS + 1):
+                edited = ir.parse(text)
+                outcome = lower_gathers(edited, self.marks, launch, budget if attempt < _ATTEMPTS else 0)
+                sites = outcome.sites
+                if not outcome.lds_bytes:
+                    break
+                ours = self.with_tile_scatters(self.complete(edited, module.context), sites)
+                footprint = self.look_ahead(ours)
+                if (excess := footprint.lds_bytes - launch.target.lds_bytes) <= 0:
+                    break
+                budget = outcome.lds_bytes - excess
+        except Exception as error:
+            reason = f"internal error, please report it: {type(error).__name__}: {error}"
+            message = f"triton_amd_gather fell back to stock Triton after an {reason}"
+            warnings.warn(message, FallbackWarning, stacklevel=1)
+            return stock([replace(site, lowering="stock", reason=reason) for site in sites])
+        if not outcome.lds_bytes:
+            return stock(sites)
+        if not cost.is_doubtful(footprint, launch):
+            return ours
+        theirs = stock(sites)
+        if (refusal := cost.check_footprint(footprint, self.look_ahead(theirs), launch)) is None:
+            return ours
+        sites = [s if s.lowering == "stock" else replace(s, lowering="stock", reason=refusal.reason) for s in sites]
+        return replace(theirs, sites=sites)
+
+    def complete(self, lowered: ir.Module, context: Any) -> TritonModule:
+        result = self.finish(mlir.from_text(ir.print_module(lowered), context), lowered=True)
+        edited = ir.parse(mlir.to_generic_text(result))
+        after_stock_passes(edited)
+        return mlir.from_text(ir.print_module(edited), context)
+
+    def finish(self, module: TritonModule, lowered: bool) -> TritonModule:
+        return stock_passes.from_pipeliner(self.backend.make_ttgir, module, self.metadata, self.options, lowered)
+
+    def with_tile_scatters(self, module: TritonModule, sites: list[Site]) -> Build:
+        """Tile scatters go last, into the LDS that everything else leaves free."""
+        if self.mode == "off" or tile_scatter.PREFIX not in module.str_nodebug():
+            return Build(module, sites)
+        edited = ir.parse(mlir.to_generic_text(module))
+        tile_sites = tile_scatter.lower_tile_scatters(edited, self.options.arch)
+        return Build(mlir.from_text(ir.print_module(edited), module.context), sites, tile_sites)
+
+    def look_ahead(self, build: Build) -> Footprint:
+        """Only the later stages know what a kernel takes. Their results are kept, so that they run once."""
+        later = dict(self.metadata)
+        llir = self.backend.make_llir(_copy(build.module), later, self.options)
+        build.ahead["llir"] = build.module, llir, dict(later)
+        amdgcn = self.backend.make_amdgcn(llir, later, self.options)
+        build.ahead["amdgcn"] = llir, amdgcn, later
+        vgprs, spills = (
+            max(map(int, re.findall(rf"{name}\s+(\d+)", amdgcn)), default=0)
+            for name in (r"\.amdhsa_next_free_vgpr", r"\.vgpr_spill_count:")
+        )
+        return Footprint(later["shared"], vgprs, spills)
+
+
+def _copy(module: TritonModule) -> TritonModule:
+    return mlir.from_text(module.str(), module.context)
