@@ -132,6 +132,8 @@ def _by_rows(op: Op, tracer: Tracer, other: Value | None, streaming: bool) -> Ro
         address, mask = a.without_hints(address), a.without_hints(mask)
         element = element_type(type)
         return RowAccess(op, element, axis, row, column, address, mask, other, streaming, aligned * size, masked * size)
+    if 1 in shape:
+        return Refusal(f"a row of {size} byte{'s' * (size > 1)} is too narrow for DMA; widen the block")
     return Refusal(
         "no dimension is known to be contiguous in memory; make the column stride 1, and use one index for a whole row"
     )

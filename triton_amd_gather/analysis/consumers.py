@@ -10,6 +10,7 @@ from .access import nonzero_other
 Users = Mapping[Value, list[Op]]
 DOTS = ("tt.dot", "tt.dot_scaled")
 _ELEMENTWISE = ("arith.", "math.", "tt.fp_to_fp", "tt.bitcast", "tt.clampf", "tt.precise_", "ttg.convert_layout")
+_OPERAND = re.compile(r"dot_op<\{opIdx = (\d), .*instrShape = \[(\d+), (\d+).*kWidth = (\d+)")
 _RESHAPING = ("tt.trans", "tt.reshape", "tt.broadcast", "tt.expand_dims", "tt.join", "tt.split", "ttg.fp4_to_fp")
 
 
@@ -27,6 +28,37 @@ class Reader:
 
 def is_elementwise(op: Op) -> bool:
     return op.name.startswith(_ELEMENTWISE)
+
+
+def only_rearranges(op: Op) -> bool:
+    return op.name == "ttg.convert_layout" or (op.name == "tt.trans" and op.integers("order") == [1, 0])
+
+
+def first_operands(loop: Op, tiles: Collection[Op]) -> list[Value]:
+    """The operands of a loop's first dot that are one of `tiles`, in another layout at most."""
+    dot = next((op for op in loop.body.ops if op.name in DOTS), None)
+    found = []
+    for operand in dot.operands[:2] if dot else ():
+        op = operand.op
+        while op is not None and op.block is loop.body and only_rearranges(op):
+            op = op.operands[0].op
+        if op in tiles and op is not None and op.block is loop.body:
+            found.append(operand)
+    return found
+
+
+def operand_bytes(operand: Value, module: Module) -> int | None:
+    """How much of a matrix instruction's operand one wave holds."""
+    type = module.expand(operand.type)
+    if (layout := _OPERAND.search(type)) is None:
+        return None
+    side, shape = int(layout[1]), shape_of(type)
+    if counts := re.search(r"warpsPerCTA = \[(\d+), (\d+)", type):
+        waves = int(counts[1 + side])
+    else:  # WMMA lists a basis for each bit of the wave's number
+        bases = re.findall(r"\[(\d+), (\d+)\]", type.partition("warp = ")[2].partition("}")[0])
+        waves = 1 << sum(basis[side] != "0" for basis in bases)
+    return max(shape[side] // waves, int(layout[2 + side])) * shape[1 - side] * bit_width(type) // 8
 
 
 def feeds_dot(tile: Value, users: Users) -> bool:
@@ -52,7 +84,7 @@ def readers(tile: Value, column_axis: int, users: Users, module: Module) -> tupl
     while stack:
         value, axis = stack.pop()
         type = module.expand(value.type)
-        operand = re.search(r"dot_op<\{opIdx = (\d), .*instrShape = \[(\d+), (\d+).*kWidth = (\d+)", type)
+        operand = _OPERAND.search(type)
         if operand:
             side = int(operand[1])
             found[Reader(axis == 1 - side, int(operand[2 + side]), int(operand[4]))] = None

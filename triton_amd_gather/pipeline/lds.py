@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from ..analysis import algebra as a
+from ..analysis.consumers import only_rearranges
 from ..analysis.expr import Expr, Leaf, node
 from ..ir import Builder, Module, Op, Value, tensor_type
 from ..ir.syntax import quote, split_list
@@ -85,19 +86,22 @@ def read_instead(copy: Copy, tile: Value, users: Mapping[Value, list[Op]]) -> No
     _become(op, builder, builder.value("arith.select", [op.operands[1], loaded, op.operands[2]], op.result.type))
 
 
+def reading_ops(value: Value) -> list[Op]:
+    """The ops that `read_instead` made to read `value` from a tile, in order."""
+    op = value.op
+    is_own = op is not None and op.name in ("ttg.local_load", "ttg.memdesc_trans")
+    return [*reading_ops(op.operands[0]), op] if op and is_own else []
+
+
 def _read(op: Op, copy: Copy, tile: Value, column_axis: int, users: Mapping[Value, list[Op]]) -> None:
     builder = Builder(op.loc)
     if op.name == "tt.trans":
         column_axis = 1 - column_axis
         tile = builder.value("ttg.memdesc_trans", [tile], tile_type(copy, column_axis), order="array<i32: 1, 0>")
-    followers = [user for user in users.get(op.result, ()) if user.block is op.block and _only_rearranges(user)]
+    followers = [user for user in users.get(op.result, ()) if user.block is op.block and only_rearranges(user)]
     _become(op, builder, _local_load(builder, tile, op.result.type))
     for follower in followers:
         _read(follower, copy, tile, column_axis, users)
-
-
-def _only_rearranges(op: Op) -> bool:
-    return op.name == "ttg.convert_layout" or (op.name == "tt.trans" and op.integers("order") == [1, 0])
 
 
 def _local_load(builder: Builder, tile: Value, type: str) -> Value:

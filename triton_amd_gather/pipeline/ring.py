@@ -4,9 +4,10 @@
     for n:
         wait for this wave's part of tile n, and zero its masked rows
         barrier                       # tile n is whole, and every wave has finished with tile n - 1
+        read the first dot's operands, if they are small
         issue tile n + depth - 1      # into the buffer of tile n - 1
         load the indices of tile n + depth
-        the loop's own body, reading tile n from LDS
+        the loop's own body, reading the rest of tile n from LDS
 
 Nothing is read for an iteration that the loop does not reach.
 """
@@ -112,7 +113,7 @@ class _RingBuilder:
             return top.inside(builder, bindings | {x: value for (x, n), value in at_hand.items() if n == lead})
 
         def place(ops: Sequence[Op]) -> None:
-            for op in ops:
+            for op in dict.fromkeys(ops):
                 builder.block.append(op)
 
         place(work.loads_before_wait)
@@ -122,6 +123,11 @@ class _RingBuilder:
         fills = [op for op in builder.ops[first_fill:] if op.name == "scf.if"]
         lds.barrier(builder)
         place(work.loads_before_issue)
+        users, views = loop.users(), Builder(builder.loc)
+        for copy, buffer in zip(self.ring.copies, self.buffers, strict=True):
+            lds.read_instead(copy, self.view(top.inside(views), copy, buffer, read), users)
+        if self.ring.first_reads:
+            place([*views.ops, *(op for operand in self.ring.first_reads for op in lds.reading_ops(operand))])
         ahead = tile(self.distance, write)
         at_hand |= {(s.expr, s.lead): ahead.value(s.expr) for s in work.staged if s.expr.op == "hold"}
         ahead.run(() if work.indices_first else work.issue)
@@ -130,9 +136,7 @@ class _RingBuilder:
                 at_hand[staged.expr, staged.lead] = tile(staged.lead, clamp=staged.may_repeat).value(staged.expr)
         ahead.run(work.issue if work.indices_first else ())
         top.run([_NO_REORDERING])
-        users = loop.users()
-        for copy, buffer in zip(self.ring.copies, self.buffers, strict=True):
-            lds.read_instead(copy, self.view(top, copy, buffer, read), users)
+        place(() if self.ring.first_reads else views.ops)
         following = [top.value(a.add(now, 1)), top.value(next_read), *(at_hand[x, n + 1] for x, n in self.carried)]
         moved = set(builder.ops)
         place([op for op in loop.body.ops if op not in moved])

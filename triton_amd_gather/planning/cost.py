@@ -2,13 +2,18 @@
 
 from dataclasses import dataclass
 
-from ..analysis.access import Refusal
+from ..analysis.access import Refusal, RowAccess
 from ..targets import SIMDS
 from .plan import Launch, Ring
 
 _FORCE = 'use gather_mode="force" to have it anyway, and time both'
 
 NO_OVERLAP = Refusal(f"DMA would only add a trip through LDS, with no matrix work to overlap; {_FORCE}")
+
+
+def suits_tdm(access: RowAccess, launch: Launch) -> bool:
+    """TDM works row by row, while one per-lane load covers 32 narrow rows. AMD's aiter moves scale rows that way."""
+    return access.row_bytes > 16 or access.rows == 1 or launch.mode == "force"
 
 
 def check_ring(ring: Ring, launch: Launch, feeds_dot: bool, operands_left: int) -> Refusal | None:

@@ -10,6 +10,7 @@ from ..analysis.expr import ROWS, walk
 from ..analysis.linear import base_and_offset, is_small
 from ..analysis.runs import find_runs
 from ..targets import MAX_WAIT_COUNT, TDM_IN_FLIGHT, TDM_LIST_ROWS
+from . import cost
 from .banks import choose_layouts, lane_freedom, tdm_freedom
 from .legality import check_tdm, lane_bytes
 from .plan import Copy, Engine, Launch
@@ -28,13 +29,13 @@ class Candidate:
 
 def choose_engine(access: RowAccess, launch: Launch) -> Engine | Refusal:
     refusal = check_tdm(access) if launch.target.has_tdm else None
-    if launch.target.has_tdm and refusal is None:
+    width = lane_bytes(access, launch.target, launch.threads)
+    if launch.target.has_tdm and refusal is None and (isinstance(width, Refusal) or cost.suits_tdm(access, launch)):
         size = launch.rows_per_wave(access)
         # A run needs no index list, and the row bound masks it. Runs shorter than a list would take more instructions.
         while (runs := find_runs(access, size)) is None and size > TDM_LIST_ROWS:
             size //= 2
         return Engine("tdm_tile", runs=runs) if runs else Engine("tdm_gather")
-    width = lane_bytes(access, launch.target, launch.threads)
     return refusal or width if isinstance(width, Refusal) else Engine("lanes", width)
 
 

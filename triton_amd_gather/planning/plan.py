@@ -8,7 +8,7 @@ from ..analysis.expr import Expr
 from ..analysis.full_tiles import FullTiles
 from ..analysis.runs import Runs
 from ..analysis.tracing import Tracer
-from ..ir import Op
+from ..ir import Op, Value
 from ..targets import Target
 from .layout import TileLayout
 
@@ -73,6 +73,8 @@ class Ring:
     after_writes: bool
     unmasked: Unmasked | None = None
     full_tiles: FullTiles | None = None
+    first_reads: tuple[Value, ...] = ()
+    """Operands that are read from LDS before the next copies are issued, which hides the latency of the reads."""
 
     @property
     def loop(self) -> Op:

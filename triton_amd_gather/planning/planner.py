@@ -6,12 +6,12 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from ..analysis.access import Refusal, indirect_values, recognize
-from ..analysis.consumers import feeds_dot, readers, still_needed
+from ..analysis.consumers import feeds_dot, first_operands, operand_bytes, readers, still_needed
 from ..analysis.effects import Effects, is_volatile
 from ..analysis.full_tiles import find_full_tiles
 from ..analysis.observability import masked_rows_are_dropped
 from ..analysis.tracing import Tracer
-from ..ir import Module, Op, shape_of
+from ..ir import Module, Op, Value, shape_of
 from ..ir.locations import source_lines
 from . import cost
 from .engines import Candidate, choose_engine, deepest_ring, lay_out
@@ -19,6 +19,7 @@ from .legality import check_tdm_scatter
 from .plan import Copy, Engine, InPlace, Launch, Plan, Ring, Verdict
 from .unmasked import plan_unmasked
 
+_EARLY_VGPRS = 64
 _ENGINE_NAMES = {"tdm_gather": "TDM gather", "tdm_tile": "TDM loads of evenly spaced rows"}
 
 
@@ -107,7 +108,16 @@ class _Planner:
             self.decide(copy.access.op, copy.lowering, f"{_engine_name(copy)}, {ahead} in a ring of {ring.depth}")
         ring = self.with_vectors(ring) if self.launch.target.has_tdm else ring
         full_tiles = find_full_tiles(tracer, still_needed(loop, {copy.access.op for copy in ring.copies}))
-        return replace(ring, unmasked=plan_unmasked(ring.copies, tracer), full_tiles=full_tiles), refusals
+        unmasked = plan_unmasked(ring.copies, tracer)
+        return replace(ring, unmasked=unmasked, full_tiles=full_tiles, first_reads=self.first_reads(ring)), refusals
+
+    def first_reads(self, ring: Ring) -> tuple[Value, ...]:
+        """All of the first dot's operands or none, as registers allow. Each per-lane load holds an address in one."""
+        operands = first_operands(ring.loop, [copy.access.op for copy in ring.copies if not copy.access.other])
+        sizes = (operand_bytes(operand, self.module) for operand in operands)
+        are_small = all(size and size <= _EARLY_VGPRS * 4 * self.launch.target.wave_size for size in sizes)
+        lanes = sum(copy.layout.data_bytes // copy.engine.lane_bytes for copy in ring.copies if copy.engine.lane_bytes)
+        return tuple(operands) if are_small and lanes <= _EARLY_VGPRS // 4 * self.launch.threads else ()
 
     def with_vectors(self, ring: Ring) -> Ring:
         """Add the contiguous vectors that the body still loads, such as the indices that it makes a mask of.
