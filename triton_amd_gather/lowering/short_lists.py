@@ -37,7 +37,9 @@ def shortened(rows: IndexList, batch: Batch, access: RowAccess) -> IndexList:
     misfit = a.all_of(batch.valid, a.negate(a.all_of(a.compare("ult", number, 1 << 16), is_exact)))
     base = a.sub(address.base, a.resize(read_lane(own, batch.first_valid), "i64"))
     start = a.add(base, a.resize(read_lane(address.offset, batch.first_valid), "i64"))
-    fits = a.all_of(a.compare("eq", ballot(misfit), 0), a.compare("sge", start, 0))
+    fits = a.all_of(
+        a.compare("eq", ballot(misfit), 0), a.compare("ne", batch.valid_bits, 0), a.compare("sge", start, 0)
+    )
     number = batch.stand_in(number)
     even, odd = (
         call("amdgcn.permlane16", "i32", number, number, a.const(lanes), a.const(0), a.FALSE, a.FALSE)

@@ -1,7 +1,7 @@
 """TDM loads: gathered rows, and evenly spaced ones.
 
 The ISA promises the row bound only for a list that never decreases. So a masked row reads a valid row of the same wave
-in its place, and is zeroed in LDS after the wait. A wave with no valid row repeats one index under a bound of zero.
+in its place, and is zeroed in LDS after the wait. A wave with no valid row repeats one index that is out of range.
 """
 
 from collections.abc import Sequence
@@ -20,6 +20,7 @@ from .code import If, Repeat, Statement, Threads, Transfer, Zero, call, opaque, 
 from .descriptor import Descriptor
 from .short_lists import shortened
 from .tdm_rows import (
+    NO_ROW,
     WAVE,
     Batch,
     IndexList,
@@ -57,7 +58,7 @@ def _gathers(copy: Copy, batch: Batch, rows: IndexList) -> tuple[list[Statement]
     whole = replace(
         _descriptor(copy, rows.address, batch.lds, rows.stride, per_list),
         tile_rows=a.select(rows.is_short, a.const(2 * per_list), per_list),
-        row_bound=a.select(a.compare("ne", batch.valid_bits, 0), rows.bound, 0),
+        row_bound=NO_ROW,
         is_short=rows.is_short,
     )
     gathers: list[Statement] = [
@@ -137,7 +138,7 @@ def _is_masked(batch: Batch) -> Expr:
     """Whether the lane's row was masked when its tile was issued. Until then, a scalar register keeps the bits."""
     if not batch.valid.deps & ITERATIONS:
         return a.negate(batch.valid)
-    return call("amdgcn.inverse.ballot", "i1", a.binary("xori", node("hold", "i32", (batch.valid_bits,)), -1))
+    return call("amdgcn.inverse.ballot", "i1", node("hold", "i32", (batch.masked_bits,)))
 
 
 def _zero_rows(copy: Copy, launch: Launch, batch: Batch) -> list[Statement]:

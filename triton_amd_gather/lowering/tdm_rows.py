@@ -19,6 +19,8 @@ from .code import If, Repeat, Statement, Threads, ballot, call, read_lane
 from .descriptor import Descriptor
 
 WAVE = 32
+NO_ROW = a.const(-1)
+"""The row bound of every list, and so the one index that is out of range."""
 _WIDEST_UNIT = 256
 
 
@@ -33,8 +35,12 @@ class Batch:
     valid: Expr
 
     @property
+    def masked_bits(self) -> Expr:
+        return ballot(a.negate(self.valid))
+
+    @property
     def valid_bits(self) -> Expr:
-        return ballot(self.valid)
+        return a.binary("xori", self.masked_bits, -1)
 
     @property
     def first_valid(self) -> Expr:
@@ -44,7 +50,8 @@ class Batch:
         return call("cttz", "i32", a.binary("ori", self.valid_bits, 1 << 31), a.TRUE)
 
     def stand_in(self, index: Expr) -> Expr:
-        """`index`, with a valid lane's in each masked lane."""
+        """`index`, with a valid lane's in each masked lane. If none is valid, all have NO_ROW."""
+        index = a.select(self.valid, index, NO_ROW)
         return a.select(self.valid, index, read_lane(index, self.first_valid))
 
 
@@ -55,9 +62,7 @@ class IndexList:
     """Index 0 stands for the address `base + anchor`. The loop advances only the anchor."""
     stride: Expr
     indices: Expr
-    """A lane's row index. A masked lane repeats a valid lane's, so no index is ever out of range."""
-    bound: Expr
-    """A row bound that admits every index."""
+    """A lane's row index. A masked lane repeats a valid lane's, so a list is in range or all NO_ROW."""
     usable: Expr
     """Whether every valid row is within reach of an index. The same in all lanes."""
     is_short: Expr = a.FALSE
@@ -124,7 +129,6 @@ def index_list(batch: Batch, access: RowAccess, neighbours: Sequence[RowAccess])
         a.add(anchor, address.advance),
         a.const(unit // access.element_bytes, "i64"),
         batch.stand_in(index),
-        a.const(-1 if is_narrow and unit == 1 else -1 << 16),  # the second is the cheaper to switch off
         a.all_of(a.compare("eq", ballot(too_far), 0), a.compare("eq", columns_kept(access).start, 0)),
     )
 

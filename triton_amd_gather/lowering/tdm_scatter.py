@@ -12,7 +12,7 @@ from ..planning.plan import Copy, Launch
 from ..targets import TDM_LIST_ROWS
 from .code import If, Statement, Transfer, at_most, call, read_lane
 from .descriptor import Descriptor
-from .tdm_rows import batch_row, batches, columns_kept, if_wave_has_rows, index_list, row_by_row
+from .tdm_rows import NO_ROW, batch_row, batches, columns_kept, if_wave_has_rows, index_list, row_by_row
 
 
 def lower_scatter(copy: Copy, launch: Launch, lds: Expr) -> Transfer:
@@ -21,7 +21,7 @@ def lower_scatter(copy: Copy, launch: Launch, lds: Expr) -> Transfer:
     for batch in batches(copy, launch, lds):
         rows = index_list(batch, access, [access])
         per_list = min(TDM_LIST_ROWS, batch.size)
-        shape = (a.const(access.columns), a.const(per_list), columns_kept(access).end, rows.bound)
+        shape = (a.const(access.columns), a.const(per_list), columns_kept(access).end, NO_ROW)
         whole = Descriptor(rows.address, batch.lds, access.element_bytes, rows.stride, *shape)
         left = a.low_bits(batch.valid_bits, batch.size) if batch.size < 32 else batch.valid_bits
         for first in range(0, batch.size, per_list):

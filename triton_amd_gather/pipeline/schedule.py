@@ -13,7 +13,7 @@ from ..lowering.transfers import lower
 from ..planning.engines import uses_buffer_form
 from ..planning.plan import Copy, Launch, Ring
 from .prefetch import Staged, register_loads, stage
-from .versions import choose_version, has_fixed_guards
+from .versions import by_iteration, choose_version, has_fixed_guards
 
 
 @dataclass(frozen=True)
@@ -64,6 +64,8 @@ def schedule(ring: Ring, launch: Launch, addresses: Sequence[Expr]) -> Schedule:
         if ring.unmasked or has_fixed_guards(_issued(short)):
             count = ring.unmasked.count if ring.unmasked else tracer.trips
             issue = choose_version(_issued(short), if_live, tracer.iteration, count)
+        else:
+            issue = by_iteration(issue, tracer.iteration)
     finish = [statement for transfer in transfers for statement in transfer.finish]
     is_counted = is_straight and all(transfer.count for transfer in transfers)
     return Schedule(
