@@ -96,7 +96,7 @@ class Launch:
         return Traffic(read, written, read_ranges, written_ranges)
 
     def model(self, resident: int | None = None) -> Modelled:
-        """Modelled cycles for each workgroup. By default as many share a compute unit as fit, as in a large grid."""
+        """Modelled cycles for each workgroup. By default a large grid keeps the compute unit as full as can be."""
         if resident is None:
             resident = self.resident_workgroups
         if not 1 <= resident <= self.resident_workgroups:

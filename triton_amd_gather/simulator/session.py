@@ -3,7 +3,6 @@
 import contextlib
 import math
 from collections.abc import Callable, Iterator
-from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -63,7 +62,7 @@ class Simulation:
         cycles = 0.0
         for launch in trials:
             if share := -(-launch.workgroups // self._machine.compute_units):
-                cycles += share * fmean(launch.model(min(share, launch.resident_workgroups)).cycles.values())
+                cycles += share * launch.model(min(share, launch.resident_workgroups)).mean
         return cycles
 
 

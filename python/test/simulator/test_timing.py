@@ -94,6 +94,9 @@ def test_amds_gemm_steps_rank_in_their_published_order():
             gemm_step[(1,)](a, b, c, depth, step)
             torch.testing.assert_close(c.float(), a.float() @ b.float().T, atol=1e-2, rtol=1e-2)
     models = [launch.model(resident=1) for launch in sim.launches]  # AMD's grid has one workgroup for each unit
+    print(
+        *(f"{step}: {model.speedup_over(models[0])}" for step, model in zip(PUBLISHED, models, strict=True)), sep="\n"
+    )
     for slower, faster in itertools.pairwise(models):
         assert faster.speedup_over(slower).low > 1
     # AMD reports four-way conflicts on the unpadded tile's reads, and none on the padded one's.
@@ -123,11 +126,21 @@ def test_resident_workgroups_hide_each_others_latency():
         launch.model(resident=3)
 
 
+@pytest.mark.parametrize(("name", "arch"), [("moe", "gfx942"), ("sparse", "gfx950"), ("mxfp4_desc", "gfx950")])
+def test_nearly_the_same_code_models_nearly_the_same(name, arch):
+    with simulate(arch) as sim:
+        for count in (0, 1, 5):
+            sim.edit = lambda text, count=count: text.replace("\tv_", "\ts_nop 0\n\tv_", count)
+            WORKLOADS[name].run(gather_mode="off")
+    for one, other in itertools.combinations([launch.model() for launch in sim.launches], 2):
+        assert one.speedup_over(other).mean == pytest.approx(other.mean / one.mean) == pytest.approx(1, abs=0.03)
+
+
 def test_gfx1250_gets_a_range_that_says_modelled():
     stock = launch_of(WORKLOADS["sparse"], "gfx1250").model()
     peer = launch_of(PEERS["sparse", "gfx1250"], "gfx1250").model()
     speedup = peer.speedup_over(stock)
-    assert peer.low < peer.high and speedup.low < speedup.high
+    assert peer.low < peer.high and speedup.low < speedup.mean < speedup.high
     assert all("modelled" in str(output) and " to " in str(output) for output in (peer, speedup))
     assert all(0 < busy < 1 for busy in peer.matrix_busy.values())
 

@@ -1,6 +1,7 @@
 """Replays traces on one compute unit, whose waves share issue slots, matrix units, LDS and the memory path."""
 
 import heapq
+import itertools
 from collections import deque
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -13,7 +14,6 @@ from .parameters import Scenario
 
 
 class Interval(NamedTuple):
-    workgroup: int
     wave: int
     activity: str  # "matrix", "dma", "load" (to registers) or "stall" (at a wait or barrier)
     start: float
@@ -21,85 +21,102 @@ class Interval(NamedTuple):
 
 
 @dataclass(eq=False)
+class Resident:
+    """A workgroup on the compute unit."""
+
+    slot: int
+    size: int
+    start: float
+    end: float = 0
+    ended_waves: int = 0
+    matrix_cycles: int = 0
+    arrivals: dict[int, list[float]] = field(default_factory=dict)  # by barrier
+    parked: dict[int, list["_Wave"]] = field(default_factory=dict)
+
+
+@dataclass(eq=False)
 class _Wave:
-    workgroup: int
+    group: Resident
     index: int
     simd: int
     steps: list[Step]
+    time: float
     position: int = 0
-    time: float = 0
     finish: dict[str, deque[float]] = field(default_factory=dict)  # when each queued instruction completes
     results: deque[tuple[int, float]] = field(default_factory=lambda: deque(maxlen=4))  # recent (registers, ready)
     barriers: int = 0  # signals sent
 
 
 class ComputeUnit:
-    """Runs `resident` copies of one workgroup. Each shared unit serves requests in the order of their times."""
+    """Each shared unit serves requests in the order of their times."""
 
-    def __init__(
-        self, machine: Machine, scenario: Scenario, waves: list[list[Step]], resident: int, record: bool = False
-    ) -> None:
-        self.machine, self.scenario, self.size = machine, scenario, len(waves)
-        self.waves = [
-            _Wave(group, index, (group * len(waves) + index) % machine.simds, steps)
-            for group in range(resident)
-            for index, steps in enumerate(waves)
-        ]
+    def __init__(self, machine: Machine, scenario: Scenario, record: bool = False) -> None:
+        self.machine, self.scenario = machine, scenario
         self.intervals: list[Interval] | None = [] if record else None
-        self.matrix_busy = 0.0
         self._issue = parameters.issue_cycles(machine)
         self._valu_free, self._salu_free, self._matrix_free = ([0.0] * machine.simds for _ in range(3))
         self._tdm_free = [0.0] * parameters.TDM_ENGINES
         self._lds_free = self._memory_free = 0.0
         self._requests: deque[tuple[float, int]] = deque()  # per-lane requests in flight: (completion, bytes)
         self._requested = 0
-        self._arrivals: dict[tuple[int, int], list[float]] = {}  # by workgroup and barrier
-        self._parked: dict[tuple[int, int], list[int]] = {}
-        self._ready = [(0.0, n) for n in range(len(self.waves))]
+        self._ready: list[tuple[float, int, _Wave]] = []
+        self._tickets = itertools.count()
         self._cycles: dict[Operation, int] = {}
 
-    def run(self) -> float:
-        """The cycle in which the last wave ends."""
-        while self._ready:
-            _, number = heapq.heappop(self._ready)
-            wave = self.waves[number]
+    def start(self, waves: list[list[Step]], slot: int = 0, time: float = 0) -> Resident:
+        group = Resident(slot, len(waves), time)
+        for index, steps in enumerate(waves):
+            self._resume(_Wave(group, index, (slot * len(waves) + index) % self.machine.simds, steps, time))
+        return group
+
+    def run(self) -> Resident:
+        """Go on until a workgroup ends."""
+        ready = self._ready
+        while True:
+            wave = heapq.heappop(ready)[2]
             while wave.position < len(wave.steps):
-                if self._ready and wave.time > self._ready[0][0] + 8 * self._issue:  # others must catch up
-                    heapq.heappush(self._ready, (wave.time, number))
+                if ready and wave.time > ready[0][0]:  # others must catch up
+                    self._resume(wave)
                     break
                 step = wave.steps[wave.position]
                 wave.position += 1
                 if step.operation.kind != "barrier":
                     self._execute(wave, step)
-                elif not self._barrier(number, step.operation):
+                elif not self._barrier(wave, step.operation):
                     break
-        ends = [time for wave in self.waves for queue in wave.finish.values() for time in queue]
-        return max(*ends, *self._matrix_free, *(wave.time for wave in self.waves))
+            else:
+                group, completions = wave.group, [queue[-1] for queue in wave.finish.values() if queue]
+                group.end = max(group.end, wave.time, *completions, *(time for _, time in wave.results))
+                group.ended_waves += 1
+                if group.ended_waves == group.size:
+                    return group
+
+    def _resume(self, wave: _Wave) -> None:
+        heapq.heappush(self._ready, (wave.time, next(self._tickets), wave))
 
     def _record(self, wave: _Wave, activity: str, start: float, end: float) -> None:
         if self.intervals is not None and end > start:
-            self.intervals.append(Interval(wave.workgroup, wave.index, activity, start, end))
+            self.intervals.append(Interval(wave.index, activity, start, end))
 
     def _stall(self, wave: _Wave, until: float) -> None:
         self._record(wave, "stall", wave.time, until)
         wave.time = max(wave.time, until)
 
-    def _barrier(self, number: int, operation: Operation) -> bool:
+    def _barrier(self, wave: _Wave, operation: Operation) -> bool:
         """Whether the wave may go on."""
-        wave = self.waves[number]
         wave.time += self._issue
         wave.barriers += operation.signals
-        key = wave.workgroup, wave.barriers
-        arrivals = self._arrivals.setdefault(key, [])
+        group = wave.group
+        arrivals = group.arrivals.setdefault(wave.barriers, [])
         if operation.signals:
             arrivals.append(wave.time)
-        if len(arrivals) < self.size:
+        if len(arrivals) < group.size:
             if operation.blocks:
-                self._parked.setdefault(key, []).append(number)
+                group.parked.setdefault(wave.barriers, []).append(wave)
             return not operation.blocks
-        for other in self._parked.pop(key, []):
-            self._stall(self.waves[other], max(arrivals))
-            heapq.heappush(self._ready, (self.waves[other].time, other))
+        for other in group.parked.pop(wave.barriers, []):
+            self._stall(other, max(arrivals))
+            self._resume(other)
         if operation.blocks:
             self._stall(wave, max(arrivals))
         return True
@@ -137,7 +154,7 @@ class ComputeUnit:
             wave.time = max(wave.time, self._matrix_free[wave.simd])
             self._matrix_free[wave.simd] = ready = wave.time + cycles
             self._valu_free[wave.simd] += self._issue
-            self.matrix_busy += cycles
+            wave.group.matrix_cycles += cycles
             self._record(wave, "matrix", wave.time, ready)
         else:
             wave.time = max(wave.time, self._valu_free[wave.simd])
@@ -160,7 +177,7 @@ class ComputeUnit:
             return wave.time + scenario.latency
         # Lanes that share a line fetch it once, and a line costs at least half its size.
         size = min(max(step.bytes, 64 * step.units), 128 * step.units)
-        earliest = wave.time
+        earliest = arrival = wave.time
         if operation.kind == "tdm":
             engine = wave.simd % len(self._tdm_free)
             earliest = self._tdm_free[engine] = max(self._tdm_free[engine], wave.time) + step.units * scenario.tdm_line
@@ -175,7 +192,8 @@ class ComputeUnit:
             self._requests.append((finish, size))
             self._requested += size
         if operation.kind in COPY_CLASSES:
-            self._lds_free = max(self._lds_free, wave.time) + step.bytes / parameters.LDS_DMA_BYTES
+            # Charged from before any stall above, which must not hold up other waves' LDS instructions.
+            self._lds_free = max(self._lds_free, arrival) + step.bytes / parameters.LDS_DMA_BYTES
             self._record(wave, "dma", wave.time, finish)
         elif not operation.stores:
             self._record(wave, "load", wave.time, finish)

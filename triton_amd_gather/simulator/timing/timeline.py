@@ -23,13 +23,14 @@ def draw(machine: Machine, trace: WorkgroupTrace, title: str, axes: Any = None) 
     except ModuleNotFoundError as error:
         raise ModuleNotFoundError("a timeline needs matplotlib: pip install 'triton-amd-gather[plot]'") from error
     scenario, waves = scenarios(machine)[1 if machine.gfx9 else 2], len(trace.waves)
-    unit = ComputeUnit(machine, scenario, [wave.steps() for wave in trace.waves], resident=1, record=True)
-    end = unit.run()
+    unit = ComputeUnit(machine, scenario, record=True)
+    unit.start([wave.steps() for wave in trace.waves])
+    end = unit.run().end
     if axes is None:
         axes = Figure(figsize=(11, 1.6 + 0.5 * waves), layout="constrained").subplots()
     for activity, (label, colour, top, height) in _STYLES.items():
         for wave in range(waves):
-            bars = [(i.start, i.end - i.start) for i in unit.intervals or [] if i[1:3] == (wave, activity)]
+            bars = [(i.start, i.end - i.start) for i in unit.intervals or [] if i[:2] == (wave, activity)]
             axes.broken_barh(bars, (wave + top, height), color=colour, linewidth=0, label=None if wave else label)
     axes.set(xlim=(0, end), ylim=(waves - 0.5, -0.5), yticks=range(waves), ylabel="wave")
     axes.set_xlabel(f"modelled cycles, assuming a latency of {scenario.latency} and {scenario.bandwidth} bytes a cycle")
