@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
 from typing import Any
 
 
@@ -25,8 +24,9 @@ def _restore(stock: type, state: dict[str, Any]) -> Any:
 
 
 @functools.cache
-def key_launches_by_mode(backend_class: type, default_mode: Callable[[], str]) -> None:
-    """The JIT's in-memory cache is keyed on the options that a launch names, so add the default mode to them."""
+def key_launches_by_mode(backend_class: type, variable: str) -> None:
+    """The JIT's in-memory cache is keyed on the options that a launch names, so add the variable's value to them."""
+    from triton._C.libtriton import getenv  # several times faster than os.environ
     from triton.runtime import jit
 
     stock = jit.create_function_from_signature
@@ -37,8 +37,8 @@ def key_launches_by_mode(backend_class: type, default_mode: Callable[[], str]) -
 
         def bind(*args: Any, **kwargs: Any) -> Any:
             bound = binder(*args, **kwargs)
-            if bound[2].get("gather_mode") is None:
-                bound[2]["gather_mode"] = default_mode()
+            if (mode := getenv(variable)) and bound[2].get("gather_mode") is None:
+                bound[2]["gather_mode"] = mode
             return bound
 
         return bind if isinstance(backend, backend_class) else binder

@@ -126,6 +126,11 @@ def ballot(condition: Expr) -> Expr:
     return a.const(-condition.data) if condition.op == "const" else call("amdgcn.ballot", "i32", condition)
 
 
+def own_bit(bits: Expr) -> Expr:
+    """The inverse of `ballot`."""
+    return a.const(bits.data, "i1") if bits.constant in (0, -1) else call("amdgcn.inverse.ballot", "i1", bits)
+
+
 def wait(counter: Counter, outstanding: int) -> Call:
     if counter != "vector":
         return Call(f"llvm.amdgcn.s.wait.{counter}cnt", (a.const(outstanding, "i16"),))

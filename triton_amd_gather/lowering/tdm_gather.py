@@ -16,7 +16,7 @@ from ..planning.layout import log2
 from ..planning.plan import Copy, Launch
 from ..targets import TDM_LIST_ROWS
 from .addresses import take_apart
-from .code import If, Repeat, Statement, Threads, Transfer, Zero, call, opaque, read_lane, wait
+from .code import If, Repeat, Statement, Threads, Transfer, Zero, opaque, own_bit, read_lane, wait
 from .descriptor import Descriptor
 from .short_lists import shortened
 from .tdm_rows import (
@@ -138,7 +138,7 @@ def _is_masked(batch: Batch) -> Expr:
     """Whether the lane's row was masked when its tile was issued. Until then, a scalar register keeps the bits."""
     if not batch.valid.deps & ITERATIONS:
         return a.negate(batch.valid)
-    return call("amdgcn.inverse.ballot", "i1", node("hold", "i32", (batch.masked_bits,)))
+    return own_bit(node("hold", "i32", (batch.masked_bits,)))
 
 
 def _zero_rows(copy: Copy, launch: Launch, batch: Batch) -> list[Statement]:

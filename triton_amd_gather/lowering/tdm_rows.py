@@ -15,7 +15,7 @@ from ..analysis.linear import split
 from ..planning.layout import log2
 from ..planning.plan import Copy, Launch
 from .addresses import Address, bias, lowest_base, take_apart
-from .code import If, Repeat, Statement, Threads, ballot, call, read_lane
+from .code import If, Repeat, Statement, Threads, ballot, call, own_bit, read_lane
 from .descriptor import Descriptor
 
 WAVE = 32
@@ -51,8 +51,9 @@ class Batch:
 
     def stand_in(self, index: Expr) -> Expr:
         """`index`, with a valid lane's in each masked lane. If none is valid, all have NO_ROW."""
-        index = a.select(self.valid, index, NO_ROW)
-        return a.select(self.valid, index, read_lane(index, self.first_valid))
+        is_masked = own_bit(self.masked_bits)
+        index = a.select(is_masked, NO_ROW, index)
+        return a.select(is_masked, read_lane(index, self.first_valid), index)
 
 
 @dataclass(frozen=True)

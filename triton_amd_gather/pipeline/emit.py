@@ -97,6 +97,14 @@ class Scope:
         otherwise.op("scf.yield", [zero])
         return branch.result
 
+    def pinned(self, value: Value) -> Value:
+        """A lane's value, which nothing can read or copy before this place."""
+        builder, is_narrow = self.builder, bit_width(value.type) < 32
+        wide = builder.value("arith.extui", [value], "i32") if is_narrow else value
+        asm = {"asm_string": '""', "constraints": '"=v,0"', "has_side_effects": "unit"}
+        result = builder.value("llvm.inline_asm", [wide], wide.type, **asm)
+        return builder.value("arith.trunci", [result], value.type) if is_narrow else result
+
     def table(self, tensor: Value) -> Value:
         """The LDS address of a copy of a vector that cannot be recomputed, from which any thread reads any element."""
         if tensor not in self.tables:

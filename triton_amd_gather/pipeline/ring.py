@@ -15,7 +15,7 @@ Nothing is read for an iteration that the loop does not reach.
 from collections.abc import Sequence
 
 from ..analysis import algebra as a
-from ..analysis.expr import STEPS, Expr
+from ..analysis.expr import STEPS, THREADS, Expr
 from ..ir import Builder, Op, Value
 from ..lowering import code
 from ..lowering.code import SLOT, Transfer
@@ -123,6 +123,7 @@ class _RingBuilder:
         fills = [op for op in builder.ops[first_fill:] if op.name == "scf.if"]
         lds.barrier(builder)
         place(work.loads_before_issue)
+        top.run([_NO_REORDERING] if work.loads_before_issue else [])
         users, views = loop.users(), Builder(builder.loc)
         for copy, buffer in zip(self.ring.copies, self.buffers, strict=True):
             lds.read_instead(copy, self.view(top.inside(views), copy, buffer, read), users)
@@ -137,10 +138,16 @@ class _RingBuilder:
         ahead.run(work.issue if work.indices_first else ())
         top.run([_NO_REORDERING])
         place(() if self.ring.first_reads else views.ops)
-        following = [top.value(a.add(now, 1)), top.value(next_read), *(at_hand[x, n + 1] for x, n in self.carried)]
         moved = set(builder.ops)
-        place([op for op in loop.body.ops if op not in moved])
-        builder.ops[-1].operands += following
+        *own, end = (op for op in loop.body.ops if op not in moved)
+        place(own)
+        # A value that all lanes share may end in a TDM descriptor, and so has to stay a scalar.
+        loads = (s for s in work.staged if s.expr.op == "load" and (s.expr.deps & THREADS or not top.target.has_tdm))
+        if in_flight := [(staged.expr, staged.lead) for staged in loads]:
+            top.run([_NO_REORDERING])  # LLVM would convert or copy an index at once, and wait for it there
+            at_hand |= {key: top.pinned(at_hand[key]) for key in in_flight}
+        end.operands += [top.value(a.add(now, 1)), top.value(next_read), *(at_hand[x, n + 1] for x, n in self.carried)]
+        place([end])
         loop.body.ops = []
         for op in builder.ops:
             loop.body.append(op)

@@ -106,7 +106,7 @@ class _Planner:
         for copy in ring.copies:
             ahead = f"{ring.depth - 1} tile{'s' * (ring.depth > 2)} ahead"
             self.decide(copy.access.op, copy.lowering, f"{_engine_name(copy)}, {ahead} in a ring of {ring.depth}")
-        ring = self.with_vectors(ring) if self.launch.target.has_tdm else ring
+        ring = self.with_vectors(ring)
         full_tiles = find_full_tiles(tracer, still_needed(loop, {copy.access.op for copy in ring.copies}))
         unmasked = plan_unmasked(ring.copies, tracer)
         return replace(ring, unmasked=unmasked, full_tiles=full_tiles, first_reads=self.first_reads(ring)), refusals
@@ -129,11 +129,13 @@ class _Planner:
         for op in ring.loop.body.ops:
             if op in needed and op.name == "tt.load" and len(shape_of(op.result.type)) == 1:
                 found = self.candidate(op, ring.tracer, ranks=(1,))
-                if isinstance(found, Candidate) and found.engine.runs and found.access.row_bytes >= 16:
+                if isinstance(found, Candidate) and found.access.row_bytes >= 16:
                     larger = replace(ring, copies=(*ring.copies, *lay_out([found], self.launch, compact=True)))
                     if larger.lds_bytes <= self.budget:
                         ring = larger
-                        self.decide(op, "tdm", "a TDM load of contiguous elements, in the ring of the loop's tiles")
+                        self.decide(
+                            op, ring.copies[-1].lowering, "a contiguous vector, in the ring of the loop's tiles"
+                        )
         return ring
 
     def is_operand(self, op: Op, loop: Op) -> bool:
