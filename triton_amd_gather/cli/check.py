@@ -91,8 +91,7 @@ def _check(workload: Workload, result: Result) -> None:
             result.errors[who] = summarize(error)
     if "ours" in runs:
         result.sites = [asdict(site) for site in explain(runs["ours"].kernel)]
-        needs_lowering = result.assumption and not workload.fn.is_gluon()
-        if needs_lowering and all(site["lowering"] == "stock" for site in result.sites):
+        if result.assumption and all(site["lowering"] == "stock" for site in result.sites):
             result.errors.setdefault("ours", "the probe got no DMA, so it has tested nothing")
     if len(runs) == 2:
         difference = (runs["ours"].output.double() - runs["stock"].output.double()).abs().max()

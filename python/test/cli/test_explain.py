@@ -1,5 +1,8 @@
 import json
+import runpy
 from pathlib import Path
+
+import triton_amd_gather as tag
 
 KERNEL = """\
 import sys, torch, triton, triton.language as tl
@@ -10,10 +13,10 @@ def pick(Table, Index, Out, WIDTH: tl.constexpr):
     rows = tl.load(Table + tl.load(Index + r)[:, None] * WIDTH + c[None, :])
     tl.store(Out + r[:, None] * WIDTH + c[None, :], rows)
 
-def run(device):
+def run(device, **options):
     table, index = torch.randn(50, 64, device=device), torch.randint(50, (16,), device=device)
     out = torch.zeros(16, 64, device=device)
-    pick[(1,)](table, index, out, 64)
+    pick[(1,)](table, index, out, 64, **options)
     return torch.equal(out, table[index])
 """
 
@@ -64,9 +67,13 @@ print("took", triton.testing.do_bench(lambda: run("cuda")))
 
 
 def test_a_script_that_fails_still_gets_its_sites(cli):
+    """Its kernel is in Triton's cache already, from another file."""
+    Path("original.py").write_text(KERNEL)
+    with tag.simulate("gfx950"):
+        assert runpy.run_path("original.py")["run"]("cpu", gather_mode="auto")
     Path("script.py").write_text(KERNEL + 'assert run("cpu"), "the output was not written"')
     status, out, err = cli("explain", "script.py", "--arch", "gfx950", "--compile-only")
-    assert status == 1 and "script.py:6" in out
+    assert status == 1 and "\nscript.py:6" in out
     assert "AssertionError: the output was not written" in err and "--compile-only" in err and "runpy" not in err
 
 

@@ -43,9 +43,9 @@ def is_element_aligned(d):
 
 
 TDM_EVIDENCE = {
-    "tdm_small_stride": lambda d: d.stride < d.width and d.row_bound >= 2**31 and (d.tile.offsets >= 2**31).any(),
+    "tdm_small_stride": lambda d: d.stride < d.width and d.row_bound == 2**32 - 1 and (d.tile.offsets >= 2**31).any(),
     "tdm_column_bound": lambda d: not d.stores and d.column_bound < d.width and is_unsorted(d),
-    "tdm_zero_row_bound": lambda d: d.row_bound == 0 and len(set(d.indices)) == 1,
+    "tdm_no_row": lambda d: set(d.indices) == {d.row_bound} == {2**32 - 1},
     "tdm_unaligned_rows": lambda d: not d.stores and is_element_aligned(d),
     "tdm_narrow_padding": lambda d: d.tile.pad_bytes and d.tile.row_bytes <= 64,
     "tdm_16_bit_list": lambda d: d.mode == 0b10 and d.tile.rows == 16 and max(d.indices) >= 2**31,
@@ -57,7 +57,7 @@ TDM_EVIDENCE = {
 
 
 def test_every_probe_has_its_evidence_here():
-    assert set(PROBES) == {*TDM_EVIDENCE, *GFX9_EVIDENCE, "dma_after_store"}
+    assert set(PROBES) == {*TDM_EVIDENCE, *GFX9_EVIDENCE, "tdm_run_row_bound", "masked_index_load", "dma_after_store"}
 
 
 @pytest.mark.parametrize("name", TDM_EVIDENCE)
@@ -66,14 +66,22 @@ def test_tdm_probe(name, descriptors):
     assert any(d.mode >> 1 and TDM_EVIDENCE[name](d) for d in descriptors)
 
 
-@pytest.mark.parametrize("name", ["tdm_column_bound", "tdm_zero_row_bound"])
+def test_runs_are_cut_short_and_empty(descriptors):
+    run_probe("tdm_run_row_bound", "gfx1250")
+    runs = [d for d in descriptors if not d.mode >> 1 and d.tile.rows > 1]
+    assert any(d.row_bound == 0 for d in runs) and any(0 < d.row_bound < d.tile.rows for d in runs)
+    assert any(map(is_element_aligned, runs))
+
+
+@pytest.mark.parametrize("name", ["tdm_column_bound", "tdm_no_row", "tdm_run_row_bound"])
 def test_tdm_probe_fails_if_nothing_writes_the_zeros(name, monkeypatch):
     """So the zeros in its result are TDM's, not those of a fill that the lowering added."""
     fetch = tdm._fetch
 
     def fetch_with_junk(wave, tile, addresses):
         data = fetch(wave, tile, addresses).copy().reshape(tile.rows, -1)
-        data[:, tile.valid_bytes if len(addresses) else 0 :] = 0x3C
+        if tile.rows > 1:  # not a vector of indices
+            data[:, tile.valid_bytes :] = data[len(addresses) :] = 0x3C
         return data.ravel()
 
     monkeypatch.setattr(tdm, "_fetch", fetch_with_junk)
@@ -82,15 +90,14 @@ def test_tdm_probe_fails_if_nothing_writes_the_zeros(name, monkeypatch):
 
 
 @pytest.fixture
-def loads_to_lds(monkeypatch):
-    """Every gfx9 load to LDS that is executed."""
-    seen, gather = [], vmem._gather
+def loads(monkeypatch):
+    """Every vector load that is executed, by mechanism."""
+    seen, gather = {"lds_dma": [], "register": []}, vmem._gather
 
     def record(wave, where, active, mechanism):
-        if mechanism == "lds_dma":
-            records = where.resource(wave)[1] if where.resource else None
-            lanes = wave.lanes if active is None else active.sum()
-            seen.append(SimpleNamespace(offsets=where.offsets(wave).copy(), records=records, lanes=lanes))
+        records = where.resource(wave)[1] if where.resource else None
+        lanes = wave.lanes if active is None else active.sum()
+        seen[mechanism].append(SimpleNamespace(offsets=where.offsets(wave).copy(), records=records, lanes=lanes))
         return gather(wave, where, active, mechanism)
 
     monkeypatch.setattr(vmem, "_gather", record)
@@ -107,9 +114,16 @@ GFX9_EVIDENCE = {
 
 @pytest.mark.parametrize("arch", ["gfx90a", "gfx950"])
 @pytest.mark.parametrize("name", GFX9_EVIDENCE)
-def test_gfx9_probe(name, arch, loads_to_lds):
+def test_gfx9_probe(name, arch, loads):
     run_probe(name, arch)
-    assert any(map(GFX9_EVIDENCE[name], loads_to_lds))
+    assert any(map(GFX9_EVIDENCE[name], loads["lds_dma"]))
+
+
+@pytest.mark.parametrize("arch", ["gfx950", "gfx1250"])
+def test_a_masked_index_is_out_of_its_buffers_range(arch, loads):
+    run_probe("masked_index_load", arch)
+    high = [d for d in loads["register"] if d.records and (d.offsets >= 2**31).all()]
+    assert any(0 < (d.offsets >= d.records).sum() < len(d.offsets) for d in high)
 
 
 @pytest.mark.parametrize(("arch", "mechanism"), [("gfx950", "lds_dma"), ("gfx1250", "tdm")])
