@@ -25,6 +25,11 @@ def when_imported(name: str, action: Action) -> None:
         sys.meta_path.insert(0, _Finder)
 
 
+def stop_waiting(name: str, action: Action) -> None:
+    if action in _waiting.get(name, ()):
+        _waiting[name].remove(action)
+
+
 def _watch(spec: Any) -> None:
     if type(spec) is ModuleSpec:
         spec.__class__ = _WatchedSpec
@@ -49,7 +54,7 @@ class _Finder:
 
     @classmethod
     def find_spec(cls, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
-        if name not in _waiting or name in cls.searching:
+        if not _waiting.get(name) or name in cls.searching:
             return None
         cls.searching.add(name)
         try:

@@ -185,8 +185,6 @@ def replace(node: Node, function: Callable[..., torch.Tensor], arguments: Sequen
         result = graph.graph_copy(traced, copies)
     for new in set(copies.values()).difference(inputs):
         new.meta.update({key: like.meta[key] for key in (*_INHERITED, *_PARTITIONING) if key in like.meta})
-        if new.target is triton_kernel_wrapper_functional:  # The kernel is given strides, so none may be padded.
-            new.meta["eager_input_vals"] = (), value_of(new.kwargs)
     node.replace_all_uses_with(result)
     graph.erase_node(node)
 

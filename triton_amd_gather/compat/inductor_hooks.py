@@ -14,14 +14,23 @@ from .imports import when_imported
 
 Configure = Callable[[Any, list[Any]], dict[str, Any]]
 
-ASSERTS_PARAMETER = "AMD_GATHER_ASSERTS"
-"""A kernel with a parameter of this name has device asserts wherever Inductor is set to check indices."""
+SMALL_TENSORS = "AMD_GATHER_SMALL_TENSORS"
+"""A constexpr of our own kernels, which names their arguments that span under 2 GiB.
+
+Triton's JIT finds that out by itself, and uses buffer instructions. Inductor says it of no hand-written kernel. A
+kernel with this constexpr also keeps its device asserts, which torch 2.13 drops on ROCm.
+"""
 
 
-def wrap(owner: Any, path: str, wrapper: Callable[..., Any]) -> Callable[[], None]:
-    """Make the function at `path` call `wrapper(function, ...)` instead. Returns what undoes that."""
+def locate(module: ModuleType, path: str) -> tuple[Any, str]:
+    """The owner and the name of the attribute at a dotted `path`."""
     *parents, name = path.split(".")
-    owner = functools.reduce(getattr, parents, owner)
+    return functools.reduce(getattr, parents, module), name
+
+
+def wrap(module: ModuleType, path: str, wrapper: Callable[..., Any]) -> Callable[[], None]:
+    """Make the function at `path` call `wrapper(function, ...)` instead. Returns what undoes that."""
+    owner, name = locate(module, path)
     stock = vars(owner)[name]
     decorated = isinstance(stock, classmethod | staticmethod)
     function = stock.__func__ if decorated else stock
@@ -47,7 +56,7 @@ def install(configure: Configure) -> None:
     hooks = (
         ("compile_fx", "compile_fx", functools.partial(_compile_graph, configure)),
         ("codegen.triton", "TritonKernel.inductor_meta_common", _kernel_metadata),
-        ("runtime.triton_heuristics", "CachingAutotuner._create_compile_options", _compile_options),
+        ("runtime.triton_heuristics", "CachingAutotuner._create_compile_meta", _compile_metadata),
     )
     for module, path, wrapper in hooks:
         when_imported(f"torch._inductor.{module}", functools.partial(_hook, path, wrapper))
@@ -86,10 +95,15 @@ def _kernel_metadata(stock: Callable[..., Any], cls: type) -> Any:
     return stock(cls) | ({"gather_mode": mode} if mode else {})
 
 
-def _compile_options(stock: Callable[..., Any], autotuner: Any, *args: Any, **kwargs: Any) -> Any:
-    options, metadata = stock(autotuner, *args, **kwargs), autotuner.inductor_meta
-    if autotuner.device_props.type == "hip":
-        options["gather_mode"] = options.get("gather_mode") or metadata.get("gather_mode", "off")
-        if ASSERTS_PARAMETER in autotuner.fn.arg_names:  # torch 2.13 has them off on ROCm
-            options["debug"] = metadata.get("assert_indirect_indexing", True)
-    return options
+def _compile_metadata(stock: Callable[..., Any], autotuner: Any, *args: Any, **kwargs: Any) -> Any:
+    meta, ours = stock(autotuner, *args, **kwargs), autotuner.inductor_meta
+    if autotuner.device_props.type != "hip":
+        return meta
+    options = meta.setdefault("backend_options", {})
+    options["gather_mode"] = options.get("gather_mode") or ours.get("gather_mode", "off")
+    if (small := meta["constants"].get(SMALL_TENSORS)) is not None:
+        meta["debug"] = ours.get("assert_indirect_indexing", True)
+        for name in small.split():
+            key, attributes = (autotuner.fn.arg_names.index(name),), meta["configs"][0]
+            attributes[key] = [*attributes.get(key, ()), ["tt.pointer_range", 32]]
+    return meta

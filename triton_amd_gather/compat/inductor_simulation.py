@@ -7,22 +7,24 @@ import contextlib
 import functools
 import sys
 from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from types import ModuleType
 from typing import Any
 from unittest import mock
 
 from triton.runtime.driver import driver
 
-from .imports import when_imported
-from .inductor_hooks import wrap
+from .imports import stop_waiting, when_imported
+from .inductor_hooks import locate, wrap
 
 CONFIG = {
     "cpu_backend": "triton",
+    "disable_padding_cpu": False,
     "use_static_triton_launcher": False,  # It calls HIP directly.
     "triton.autotune_pointwise": False,  # Each trial would be a whole simulated launch.
     "autotune_in_subproc": False,
 }
-_UNMODELLED = 1e30
+_unmodelled_time = ContextVar("unmodelled_time", default=1e30)
 """The time of a call that launches nothing, such as a library matmul. Infinity would mean that it failed."""
 
 
@@ -46,7 +48,7 @@ def _device_properties(stock: Callable[..., Any], cls: Any, device: Any) -> Any:
 def _device_interface(*_: Any) -> Any:
     from torch._dynamo.device_interface import CpuInterface
 
-    return type("SimulatedInterface", (CpuInterface,), dict(exchange_device=_nothing, maybe_exchange_device=_nothing))
+    return CpuInterface
 
 
 def _as_rocm(stock: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
@@ -73,7 +75,23 @@ def _matmul_heuristic(stock: Callable[..., Any], template: str, device_type: str
 
 
 def _modelled_time(stock: Any, benchmarker: Any, call: Callable[[], object], *_: Any, **__: Any) -> float:
-    return driver.active.device.benchmark(call) or _UNMODELLED
+    return driver.active.device.benchmark(call) or _unmodelled_time.get()
+
+
+def _copies_are_free(stock: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """Inductor times the copying of a kernel's arguments too, and subtracts it."""
+    token = _unmodelled_time.set(0.0)
+    try:
+        return stock(*args, **kwargs)
+    finally:
+        _unmodelled_time.reset(token)
+
+
+def _as_trial(stock: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """Whatever the compiler launches is a trial, which the simulation does not list."""
+    results = []
+    driver.active.device.benchmark(lambda: results.append(stock(*args, **kwargs)))
+    return results[0]
 
 
 def _time_on_cpu(stock: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
@@ -98,18 +116,27 @@ def _compile_in_worker(*job: Any) -> Any:
 
 _WRAPPERS: tuple[tuple[str, str, Callable[..., Any]], ...] = (
     ("utils._triton", "has_triton", _always),
-    ("_dynamo.device_interface", "CpuInterface.raise_if_triton_unavailable", _nothing),
     ("_inductor.choices", "get_template_heuristic", _matmul_heuristic),
+    ("_inductor.codegen.triton", "TritonScheduling.benchmark_codegened_module", _copies_are_free),
+    ("_inductor.compile_fx", "_recursive_joint_graph_passes", _as_trial),
+    ("_inductor.compile_fx", "fx_codegen_and_compile", _as_trial),
     ("_inductor.compile_fx", "get_input_idxs_to_check", _as_gpu),
     ("_inductor.graph", "should_assume_input_aligned", _as_gpu),
     ("_inductor.runtime.benchmarking", "Benchmarker.benchmark", _time_on_cpu),
     ("_inductor.runtime.benchmarking", "Benchmarker.benchmark_cpu", _modelled_time),
     ("_inductor.runtime.hints", "DeviceProperties.create", _device_properties),
-    ("_inductor.runtime.triton_helpers", "set_driver_to_cpu", _nothing),
-    ("_inductor.runtime.triton_helpers", "set_driver_to_gpu", _nothing),
     ("_inductor.runtime.triton_heuristics", "CachingAutotuner.get_device_interface", _device_interface),
     ("_inductor.scheduler", "Scheduler.codegen", _as_rocm),
     ("_inductor.scheduler", "has_triton", _always),
+)
+_REPLACEMENTS: tuple[tuple[str, str, Any], ...] = (
+    ("_dynamo.device_interface", "CpuInterface.device", contextlib.nullcontext),
+    ("_dynamo.device_interface", "CpuInterface.exchange_device", _nothing),
+    ("_dynamo.device_interface", "CpuInterface.maybe_exchange_device", _nothing),
+    ("_dynamo.device_interface", "CpuInterface.raise_if_triton_unavailable", _nothing),
+    ("_inductor.async_compile", "_worker_compile_triton", _compile_in_worker),
+    ("_inductor.runtime.triton_helpers", "set_driver_to_cpu", _nothing),
+    ("_inductor.runtime.triton_helpers", "set_driver_to_gpu", _nothing),
 )
 
 
@@ -127,23 +154,19 @@ def _forget_compilations() -> None:
 @contextlib.contextmanager
 def simulated_inductor() -> Iterator[None]:
     """To be entered while a simulated driver is active."""
-    is_open = True
 
-    def patch(path: str, wrapper: Callable[..., Any], module: ModuleType) -> None:
-        if is_open:
-            stack.callback(wrap(module, path, wrapper))
+    def add_wrapper(path: str, wrapper: Callable[..., Any], module: ModuleType) -> None:
+        stack.callback(wrap(module, path, wrapper))
 
-    def patch_workers(module: ModuleType) -> None:
-        if is_open:
-            stack.enter_context(mock.patch.object(module, "_worker_compile_triton", _compile_in_worker))
+    def replace(path: str, value: Any, module: ModuleType) -> None:
+        stack.enter_context(mock.patch.object(*locate(module, path), value))
 
     with contextlib.ExitStack() as stack:
         _forget_compilations()
         stack.callback(_forget_compilations)
-        try:
-            for module, path, wrapper in _WRAPPERS:
-                when_imported(f"torch.{module}", functools.partial(patch, path, wrapper))
-            when_imported("torch._inductor.async_compile", patch_workers)
-            yield
-        finally:
-            is_open = False
+        for patch, table in (add_wrapper, _WRAPPERS), (replace, _REPLACEMENTS):
+            for module, path, value in table:
+                awaited = f"torch.{module}", functools.partial(patch, path, value)
+                stack.callback(stop_waiting, *awaited)
+                when_imported(*awaited)
+        yield

@@ -23,8 +23,8 @@ _SPLIT_K_DEPTH, _SPLIT_K_TILES = 4096, 32
 
 
 def hinted_tile(problem: Problem) -> Tile:
-    m, n, k = map(size_hint, problem.sizes)
-    return default_tile(m, n, k, problem.table.element_size())
+    m, n, _ = map(size_hint, problem.sizes)
+    return default_tile(m, n, problem.table.element_size())
 
 
 def library_wins(problem: Problem) -> str | None:

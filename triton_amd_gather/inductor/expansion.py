@@ -3,6 +3,10 @@
 It runs last, when Inductor has dropped the copies that it finds needless, so it sees which tensors share memory.
 """
 
+import contextlib
+import warnings
+from collections.abc import Iterator
+
 import torch
 from torch import Tensor
 from torch.fx import Graph, Node
@@ -10,6 +14,7 @@ from torch.fx import Graph, Node
 from ..compat import inductor_graphs as graphs
 from ..ops.kernel import gather_matmul_kernel
 from ..ops.problem import Problem, Tile
+from ..report import FallbackWarning
 from .matching import root_of
 
 
@@ -26,7 +31,7 @@ def planned(
     wrap_dest: bool,
     tile: list[int],
 ) -> Tensor:
-    """A `Problem` and its `Tile`, between our two passes. It runs only if Inductor folds it as a constant."""
+    """A `Problem` and its `Tile`, between our two passes. It runs only if it is folded or cannot be expanded."""
     return Problem(table, index, weight, bias, dest, dest_index, accumulate, wrap, wrap_dest).fused(Tile(*tile))
 
 
@@ -35,9 +40,20 @@ def _result_like(table: Tensor, index: Tensor, weight: Tensor, bias: object, des
     return table.new_empty((index if dest is None else dest).shape[0], weight.shape[1])
 
 
+@contextlib.contextmanager
+def left_alone_on_error(node: Node) -> Iterator[None]:
+    """Both passes edit a graph only after everything that can fail, so it is still whole."""
+    try:
+        yield
+    except Exception as error:
+        reason = f"internal error, please report it: {type(error).__name__}: {error}"
+        warnings.warn(f"triton_amd_gather left {node.name} as it was after an {reason}", FallbackWarning, stacklevel=1)
+
+
 def expand(graph: Graph) -> None:
     for node in graph.find_nodes(op="call_function", target=torch.ops.amd_gather._planned.default):
-        _expand(node)
+        with left_alone_on_error(node):
+            _expand(node)
 
 
 def _expand(node: Node) -> None:

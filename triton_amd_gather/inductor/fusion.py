@@ -19,7 +19,7 @@ from ..ops.matmul import as_problem
 from ..ops.problem import KERNEL_DTYPES, Problem, Tile
 from ..targets import TARGETS
 from . import cost, matching
-from .expansion import planned
+from .expansion import left_alone_on_error, planned
 from .matching import Match
 
 log = logging.getLogger("triton_amd_gather.inductor")
@@ -28,21 +28,34 @@ log = logging.getLogger("triton_amd_gather.inductor")
 def fuse(graph: Graph, mode: str) -> None:
     for node in graph.find_nodes(op="call_function", target=torch.ops.amd_gather.gather_matmul.default):
         if _is_ours(node) and value_of(node).dtype in KERNEL_DTYPES:
-            _plan_call(node)
+            with left_alone_on_error(node):
+                _plan_call(node)
     if mode not in ("auto", "force"):
         return
+    fused = []
     for matmul in [node for node in graph.nodes if node.target in matching.MATMULS and _is_ours(node)]:
-        if not matmul.users:
-            continue
-        match = matching.find(matmul, may_scatter=not torch.are_deterministic_algorithms_enabled())
-        if match is None:
-            continue
-        verdict = matching.obstacle(match) or _choose(match, mode)
-        if isinstance(verdict, str):
-            log.info("%s is not fused with its gather: %s", matmul.name, verdict)
-        else:
-            log.info("%s is fused with its gather%s", matmul.name, " and its scatter" if match.scatter else "")
-            _rewrite(match, verdict)
+        with left_alone_on_error(matmul):
+            match = matching.find(matmul, may_scatter=not torch.are_deterministic_algorithms_enabled())
+            if match and _try_fusing(match, mode):
+                fused.append(match)
+    if fused:
+        graphs.tidy(graph)
+    for match in fused:
+        if match.backward_users:
+            graphs.move_to_backward(match.gather.node)
+
+
+def _try_fusing(match: Match, mode: str) -> bool:
+    tile = matching.obstacle(match) or _choose(match, mode)
+    if isinstance(tile, str):
+        log.info("%s is not fused with its gather: %s", match.matmul.name, tile)
+        return False
+    log.info("%s is fused with its gather%s", match.matmul.name, " and its scatter" if match.scatter else "")
+    old = match.scatter.node if match.scatter else match.matmul
+    graphs.replace(old, lambda *values: _call(_as_matrices(*values), tile), _operands(match), like=match.matmul)
+    if match.bias_add:
+        match.bias_add.replace_all_uses_with(next(node for node in match.bias_add.args if node is not match.bias))
+    return True
 
 
 def _is_ours(node: Node) -> bool:
@@ -73,8 +86,8 @@ def _choose(match: Match, mode: str) -> Tile | str:
     problem, competitors = graphs.evaluate(_as_matrices, _operands(match)), graphs.tuned_matmuls()
     if mode == "force":
         return cost.hinted_tile(problem)
-    if match.backward_users and _saves_more(match.gather.tensor):
-        return "the backward graph would keep the whole table alive, in place of a few of its rows"
+    if reason := _table_costs_more(match):
+        return reason
     if competitors and not competitors >= {"ATEN", "TRITON"}:
         return "max_autotune_gemm_backends leaves the choice to Inductor"
     if competitors and graphs.may_time():
@@ -82,30 +95,25 @@ def _choose(match: Match, mode: str) -> Tile | str:
     return cost.library_wins(problem) or cost.hinted_tile(problem)
 
 
-def _saves_more(table: Node) -> bool:
-    """Whether `table` is an activation, more than twice as large as all that is gathered from it."""
-    if matching.root_of(table).op == "placeholder":
-        return False
-    return size_hint(value_of(table).numel()) > 2 * matching.gathered_from(table)
+def _table_costs_more(match: Match) -> str | None:
+    """The kernel needs the whole table in memory, and a backward graph that gathers again keeps it there."""
+    table = match.gather.tensor
+    size, gathered = size_hint(value_of(table).numel()), matching.gathered_from(table)
+    if size > gathered and matching.is_computed_on_demand(table):
+        return "the whole table would have to be computed, in place of the rows that are gathered"
+    if size > 2 * gathered and match.backward_users and matching.root_of(table).op != "placeholder":
+        return "the backward graph would keep the whole table alive, in place of a few of its rows"
+    return None
 
 
 def _call(problem: Problem, tile: Tile) -> Tensor:
-    problem.units(guard_or_false)  # Dynamic sizes keep the alignment that they have now, which DMA needs.
+    # Guards, so that dynamic sizes keep the alignment and the range that they have now.
+    problem.units(guard_or_false)
+    problem.small_tensors(guard_or_false)
     if problem.dest is not None and torch.are_deterministic_algorithms_enabled():
         return problem.scatter(_call(problem.without_scatter(), tile))
     result: Tensor = planned(*problem, tile)
     return result
-
-
-def _rewrite(match: Match, tile: Tile) -> None:
-    graph, operands = match.matmul.graph, _operands(match)
-    if match.bias_add:
-        match.bias_add.replace_all_uses_with(next(node for node in match.bias_add.args if node is not match.bias))
-    old = match.scatter.node if match.scatter else match.matmul
-    graphs.replace(old, lambda *values: _call(_as_matrices(*values), tile), operands, like=match.matmul)
-    graphs.tidy(graph)
-    if match.backward_users:
-        graphs.move_to_backward(match.gather.node)
 
 
 def _plan_call(node: Node) -> None:

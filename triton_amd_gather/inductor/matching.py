@@ -19,6 +19,7 @@ MATMULS = (aten.mm.default, aten.addmm.default)
 _SAME_ORDER = {
     aten.view, aten._unsafe_view, aten.reshape, aten.squeeze, aten.unsqueeze, aten.alias, aten.clone, aten.expand,
 }  # fmt: skip
+_LIKE_POINTWISE = {torch.ops.prims.convert_element_type, aten.cat, aten.constant_pad_nd}
 _REJECT_NEGATIVES = {aten.index_select, aten.embedding, aten.index_add, aten.index_add_, aten.index_copy,
                      aten.index_copy_, aten.embedding_dense_backward}  # fmt: skip
 
@@ -159,6 +160,13 @@ def _readers(node: Node) -> Iterator[Node]:
 def gathered_from(table: Node) -> int:
     """How many elements all the row gathers from `table` are likely to read."""
     return sum(size_hint(value_of(user).numel()) for user in table.users if _as_gather(user))
+
+
+def is_computed_on_demand(table: Node) -> bool:
+    """Whether Inductor computes only the gathered rows of `table`: it is elementwise, and nothing else reads it."""
+    root = root_of(table)
+    elementwise = torch.Tag.pointwise in getattr(root.target, "tags", ()) or _packet(root) in _LIKE_POINTWISE
+    return elementwise and all(_as_gather(reader) or in_backward(reader) for reader in _readers(root))
 
 
 def root_of(node: Node, through_clones: bool = False) -> Node:

@@ -12,7 +12,7 @@ def gather_matmul_kernel(
     index_stride, out_index_stride,
     K_UNIT: tl.constexpr, N_UNIT: tl.constexpr, TABLE_LAYOUT: tl.constexpr, WEIGHT_LAYOUT: tl.constexpr,
     BIAS_DIMS: tl.constexpr, WRAP: tl.constexpr, WRAP_OUT: tl.constexpr, ACCUMULATE: tl.constexpr,
-    BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_K: tl.constexpr, AMD_GATHER_ASSERTS: tl.constexpr,
+    BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_K: tl.constexpr, AMD_GATHER_SMALL_TENSORS: tl.constexpr,
 ):  # fmt: skip
     # Sizes and strides arrive in units, which shows the compiler an alignment that is less than its usual 16.
     k, n, out_stride = k * K_UNIT, n * N_UNIT, out_stride * N_UNIT
@@ -31,8 +31,7 @@ def gather_matmul_kernel(
     if WRAP:
         rows = tl.where(rows < 0, rows + table_rows, rows)
     inside = (rows >= 0) & (rows < table_rows)
-    if AMD_GATHER_ASSERTS:
-        tl.device_assert(inside, "gather_matmul: index out of bounds", mask=live)
+    tl.device_assert(inside, "gather_matmul: index out of bounds", mask=live)
 
     steps = tl.arange(0, BLOCK_K).to(tl.int64)
     if WEIGHT_LAYOUT == "rows":
@@ -66,10 +65,7 @@ def gather_matmul_kernel(
         targets = tl.load(out_index + positions * out_index_stride, mask=live, other=0).to(tl.int64)
         if WRAP_OUT:
             targets = tl.where(targets < 0, targets + out_rows, targets)
-        if AMD_GATHER_ASSERTS:
-            tl.device_assert(
-                (targets >= 0) & (targets < out_rows), "gather_matmul: dest_index out of bounds", mask=live
-            )
+        tl.device_assert((targets >= 0) & (targets < out_rows), "gather_matmul: dest_index out of bounds", mask=live)
         out_view = tl.row_view(out, shape=(out_rows, n), stride=out_stride, start=start_n, width=BLOCK_N)
         if ACCUMULATE:
             tl.scatter(out_view, targets, result, 0, combine="add", mask=live)

@@ -89,7 +89,8 @@ def _gather_matmul(
             result = problem.fused()
     else:
         result = problem.unfused()
-    return result if dest is not None else result.view(*index.shape, weight.shape[1])
+    # Not `view`: autograd forbids changing a custom op's result in place if it is one.
+    return result if dest is not None else result.resize_(*index.shape, weight.shape[1])
 
 
 gather_matmul = torch.library.custom_op("amd_gather::gather_matmul", _gather_matmul, mutates_args=())

@@ -21,13 +21,11 @@ class Tile(NamedTuple):
     num_stages: int = 2
 
 
-def default_tile(m: int, n: int, k: int, element_bytes: int) -> Tile:
-    """Up to 128 x 128, with rows of 128 bytes. No side is under 16, the least that the matrix units take."""
-
-    def side(size: int, most: int) -> int:
-        return min(max(1 << (size - 1).bit_length(), 16), most)
-
-    return Tile(side(m, 128), side(n, 128), side(k, 128 // element_bytes))
+def default_tile(m: int, n: int, element_bytes: int) -> Tile:
+    """From 16 x 16, the least that the matrix units take, to 128 x 128, with rows of 128 bytes."""
+    m, n = (min(max(1 << (size - 1).bit_length(), 16), 128) for size in (m, n))
+    # Four waves would share 16 such rows at less than a vector a lane.
+    return Tile(m, n, 128 // element_bytes, num_warps=2 if min(m, n) == 16 and max(m, n) < 128 else 4)
 
 
 class Problem(NamedTuple):
@@ -84,6 +82,15 @@ class Problem(NamedTuple):
 
         return unit(along_k), unit(along_n)
 
+    def small_tensors(self, holds: Callable[[Any], bool] = statically_known_true) -> str:
+        """The main loop's operands that 32-bit offsets can address."""
+
+        def span(matrix: Tensor) -> int:
+            last = sum((size - 1) * stride for size, stride in zip(matrix.shape, matrix.stride(), strict=True))
+            return (last + 1) * matrix.element_size()
+
+        return " ".join(name for name in ("table", "weight") if holds(span(getattr(self, name)) < 2**31))
+
     def launch(self, tile: Tile, out: Tensor) -> tuple[int, dict[str, Any]]:
         """The number of programs and the kernel's arguments. `out` is contiguous, and starts as `dest` if any."""
         (m, n, k), (table, weight), (k_unit, n_unit) = self.sizes, self.layouts(), self.units()
@@ -101,7 +108,7 @@ class Problem(NamedTuple):
             K_UNIT=k_unit, N_UNIT=n_unit, TABLE_LAYOUT=table, WEIGHT_LAYOUT=weight,
             BIAS_DIMS=0 if self.bias is None else 1 if statically_known_true(bias_strides[0] == 0) else 2,
             WRAP=self.wrap, WRAP_OUT=self.wrap_dest, ACCUMULATE=self.accumulate,
-            BLOCK_M=tile.m, BLOCK_N=tile.n, BLOCK_K=tile.k, AMD_GATHER_ASSERTS=True,
+            BLOCK_M=tile.m, BLOCK_N=tile.n, BLOCK_K=tile.k, AMD_GATHER_SMALL_TENSORS=self.small_tensors(),
         )  # fmt: skip
         return (m + tile.m - 1) // tile.m * ((n + tile.n - 1) // tile.n), arguments
 
@@ -109,8 +116,8 @@ class Problem(NamedTuple):
         """Launch the kernel."""
         if self.dest is not None and torch.are_deterministic_algorithms_enabled():
             return self.scatter(self.without_scatter().fused(tile))
-        m, n, k = self.sizes
-        tile = tile or default_tile(m, n, k, self.table.element_size())
+        m, n, _ = self.sizes
+        tile = tile or default_tile(m, n, self.table.element_size())
         out = (
             self.table.new_empty(m, n) if self.dest is None else self.dest.clone(memory_format=torch.contiguous_format)
         )
