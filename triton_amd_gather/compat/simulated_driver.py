@@ -40,7 +40,7 @@ class Device:
     threads: int
     launch: Callable[[Kernel, tuple[int, int, int], tuple[Any, ...]], None]
     benchmark: Callable[[Callable[[], object]], float]
-    hazard: type[Exception]  # takes a kind and a message
+    hazard: Any  # an exception class that takes a kind and a message
 
 
 # Triton gives a driver only the binary. Its load hook names the other files, so the assembly is kept from there.
@@ -57,7 +57,7 @@ def _keep_assembly(module: Any, function: Any, name: str, files: dict[str, str],
 
 
 @functools.cache
-def _out_of_lds(hazard: type[Exception]) -> Any:
+def _out_of_lds(hazard: Any) -> Any:
     """A hazard that `triton.autotune` also knows as a configuration to skip."""
     return type(hazard.__name__, (hazard, OutOfResources), {"__str__": Exception.__str__})
 

@@ -35,6 +35,7 @@ class Loop:
     by_opcode: dict[str, float]
     overlap: float  # share of the matrix instructions that run while the wave has a copy to LDS in flight
     bank_conflicts: float  # mean extra LDS passes
+    bytes_copied: float  # mean bytes moved by DMA
     dependent_copies: float  # copies whose address comes from a global load of the same iteration
 
     @property
@@ -103,7 +104,7 @@ def summarize_loop(tally: Tally, header: int) -> Loop:
     paths = {it.wave: [operation for b in it.blocks for operation in blocks[b].operations] for it in steady}
     classes = Counter(operation.kind for path in paths.values() for operation in path)
     opcodes = Counter(operation.instruction.opcode for path in paths.values() for operation in path)
-    body = [operation for b in tally.program.loops[header] if b in blocks for operation in blocks[b].operations]
+    body = {operation for b in tally.program.loops[header] if b in blocks for operation in blocks[b].operations}
     return Loop(
         location=paths[steady[0].wave][-1].instruction.location,
         iterations=iterations.total(),
@@ -113,6 +114,9 @@ def summarize_loop(tally: Tally, header: int) -> Loop:
         by_opcode={name: _mean(count, len(steady)) for name, count in opcodes.most_common()},
         overlap=sum(iteration.overlapped for iteration in steady) / max(classes["matrix"], 1),
         bank_conflicts=_mean(sum(tally.bank_conflicts[operation] for operation in body), iterations.total()),
+        bytes_copied=_mean(
+            sum(size * n for (op, _, size), n in tally.copies.items() if op in body), iterations.total()
+        ),
         dependent_copies=_mean(sum(map(_dependent_copies, paths.values())), len(steady)),
     )
 

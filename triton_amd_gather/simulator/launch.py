@@ -54,6 +54,8 @@ class Launch:
         self.copies: list[Copy] = summarize_copies(tally)
         self._regions = [(region.name, region.storage, region.footprints) for region in memory.regions]
         self._addresses = memory.arguments
+        # One argument's name for each storage, so that a sum of `traffic` over them counts no byte twice.
+        self.tensors = tuple(region.name for region in memory.regions if region.name in memory.arguments)
         for _, _, footprints in self._regions:
             for footprint in footprints.values():
                 footprint.ranges()

@@ -23,6 +23,10 @@ class Machine:
     def gfx9(self) -> bool:
         return self.lanes == 64
 
+    def capacity(self, queue: str) -> int:
+        """An instruction that would overflow its wait counter stalls (ROCm/rocm-systems#11202); LLVM relies on it."""
+        return 15 if self.gfx9 and queue == "ds" else 63
+
     def resident_workgroups(self, waves: int, vgprs: int, lds_bytes: int) -> int:
         """How many workgroups share one compute unit."""
         per_simd = min(self.waves_per_simd, self.vgprs_per_simd // _round_up(max(vgprs, 1), self.vgpr_granule))

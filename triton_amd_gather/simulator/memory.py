@@ -71,7 +71,7 @@ class Region:
         self.footprints = {(mechanism, write): Footprint() for mechanism in MECHANISMS for write in (False, True)}
         # The rest of the last dword lies in the same page on the host, too.
         self.dword_reach = self.size + -(base + self.size) % 4 * whole_dwords
-        self.bytes = np.frombuffer((ctypes.c_uint8 * self.dword_reach).from_address(storage.address), np.uint8)
+        self.bytes = np.asarray((ctypes.c_uint8 * self.dword_reach).from_address(storage.address))
         self._windows: dict[int, Array] = {}
 
     def window(self, size: int) -> Array:

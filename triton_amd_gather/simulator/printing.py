@@ -23,12 +23,12 @@ _INTEGER_BITS = {"hh": 8, "h": 16, "": 32}
 
 
 def _format(message: bytes) -> str:
-    """A message holds the format and then its arguments, each padded to whole words."""
+    """A message holds the format and then its arguments, each padded to whole words. A last string may lack its NUL."""
     position = 0
 
     def string() -> str:
         nonlocal position
-        start, end = position, message.index(0, position)
+        start, end = position, (message + b"\0").index(0, position)
         position = (end + 8) // 8 * 8
         return message[start:end].decode(errors="replace")
 

@@ -75,6 +75,7 @@ class Wave:
         self.all_lanes = (1 << machine.lanes) - 1
         self.v = RegisterFile(machine.lanes, vgprs)
         self.scratch = np.empty((machine.lanes, -(-scratch // 4)), np.uint32)
+        self._capacity = {queue: machine.capacity(queue) for queue in QUEUES}
         self.printer: Printer | None = None
         self.reset(0, False)
 
@@ -133,6 +134,8 @@ class Wave:
         """
         queue, registers = operation.queue, operation.writes
         assert queue is not None
+        if len(self.queues[queue]) >= self._capacity[queue]:
+            self.wait(queue, self._capacity[queue] - 1)
         if registers:
             if registers & self.pending:
                 # A later load on the same in-order queue may overwrite an earlier one.

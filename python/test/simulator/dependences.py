@@ -48,7 +48,8 @@ def _same_values(first, second):
 class Dependences:
     """Of one workgroup. An event is one execution of a memory instruction."""
 
-    def __init__(self, trace, log):
+    def __init__(self, trace, log, arch):
+        self.capacity = defaultdict(lambda: 63, {} if arch == "gfx1250" else {"ds": 15})
         self.waves, events, by_bytes = [], [], defaultdict(list)
         for wave, steps in enumerate(trace.waves):
             operations, kept = [step.operation for step in steps.steps()], []
@@ -104,7 +105,8 @@ class Dependences:
                     first[event] = waits
                 elif not deleted:
                     signals, waits = signals + operation.signals, waits + operation.blocks
-                for name, allowed in operation.waits.items():
+                full = {operation.queue: self.capacity[operation.queue]} if operation.queue else {}
+                for name, allowed in (operation.waits or full).items():
                     queue = pending[name]
                     if len(queue) <= allowed or (deleted and name in queues):
                         continue

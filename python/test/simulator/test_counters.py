@@ -37,7 +37,7 @@ def test_counts_of_a_launch_and_of_one_iteration():
     (copy,) = launch.copies
     assert (copy.location, copy.mechanism, copy.in_loop) == ("handwritten.py:5", "lds_dma", True)
     assert (copy.executions, copy.bytes, copy.matrix_before_wait) == (10, 2560, {2: 10})
-    assert (launch.peak_bytes_in_flight, launch.bytes_moved["lds_dma"]) == (256, 2560)
+    assert (launch.peak_bytes_in_flight, launch.bytes_moved["lds_dma"], launch.loop.bytes_copied) == (256, 2560, 256)
     assert launch.traffic("X").read_ranges.tolist() == [[768 * n, 768 * n + 512] for n in range(5)]
 
 
@@ -109,6 +109,7 @@ def test_which_bytes_were_touched(arch):
     assert part.read_ranges.tolist() == [[512, 512 + 192], [1792, 1792 + 192]]
     assert (sum(part.read.values()), sum(part.written.values())) == (3 * 192, 0)
     assert part.within(whole) and not whole.within(part)
+    assert sim.launches[0].tensors == ("X", "Rows", "Out")
     assert sim.launches[0].traffic("Out").written_ranges.tolist() == [[0, 1024]]
     with pytest.raises(ValueError, match="no tensor argument 'Y'; it has X, Rows, Out"):
         sim.launches[0].traffic("Y")

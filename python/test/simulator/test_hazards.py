@@ -322,3 +322,22 @@ def test_handwritten_hazards(case, order):
     error = caught.value
     assert (error.kind, error.instruction, error.location) == (kind, line[2:], f"handwritten.py:{number}")
     assert error.wave in (0, 1)
+
+
+@pytest.mark.parametrize(
+    ("arch", "load", "capacity"),
+    [
+        ("gfx942", "ds_read_b32 v{}, v1", 15),
+        ("gfx950", "global_load_dword v{}, v1, s[4:5]", 63),
+        ("gfx1250", "ds_load_b32 v{}, v1", 63),
+    ],
+)
+def test_a_full_counter_retires_its_oldest_load(arch, load, capacity):
+    def run(later):
+        handwritten.run(
+            arch, "\n".join(["v_mov_b32 v1, 0", load.format(2), *[load.format(3)] * later, "v_mov_b32 v4, v2"])
+        )
+
+    run(capacity)
+    with pytest.raises(HazardError, match="v2 is used before the wait"):
+        run(capacity - 1)

@@ -4,7 +4,7 @@ import pytest
 import torch
 from simulator import handwritten
 
-from triton_amd_gather.simulator import UnsupportedError
+from triton_amd_gather.simulator import HazardError, UnsupportedError
 from triton_amd_gather.simulator.formats import POISON
 from triton_amd_gather.simulator.memory import SCRATCH_BASE
 
@@ -74,10 +74,10 @@ def test_async_copies_to_lds_and_back(bits):
     assert torch.equal(y, x.flip(0))
 
 
-def test_tdm_padding_skips_lds_bytes():
-    """Rows 2 and 0 of a 4 x 4 table of dwords, with 2 dwords of padding after every 4."""
-    group1 = [2 << 16 | 1 << 20 | 1 << 22 | 1 << 25, 4 << 16, 4 << 16, 4 << 16, 2, 4, 0, 0]
-    words = [0xC0000001, 0, "s4", "s5", *group1, 2, *[0] * 7]
+def tdm_gather(rows, *, pad=2, columns=4, valid=1):
+    """Gathers from a table of 4 rows of 4 dwords, with `pad` dwords after each. Returns the launch and LDS."""
+    group1 = [2 << 16 | 1 << 20 | 1 << 22 | pad - 1 << 25, columns << 16, 4 << 16, 4 << 16, len(rows), 4, 0, 0]
+    words = [0xC0000000 | valid, 0, "s4", "s5", *group1, *[*rows, *[0] * 8][:8]]
     body = "".join(f"s_mov_b32 s{8 + n}, {word}\n" for n, word in enumerate(words)) + """
         s_bitset1_b32 s11, 31
         tensor_load_to_lds s[8:11], s[12:19], s[20:23], s[24:27]
@@ -88,8 +88,31 @@ def test_tdm_padding_skips_lds_bytes():
         global_store_b32 v1, v2, s[6:7]
     """  # fmt: skip
     y = torch.zeros(32, dtype=torch.int32)
-    handwritten.run("gfx1250", body, y=y)
-    assert y.tolist() == [8, 9, 10, 11, POISON, POISON, 0, 1, 2, 3] + [POISON] * 22
+    return handwritten.run("gfx1250", body, y=y), y.tolist()
+
+
+def test_tdm_padding_skips_lds_bytes():
+    launch, lds = tdm_gather([2, 0])
+    assert lds == [8, 9, 10, 11, POISON, POISON, 0, 1, 2, 3] + [POISON] * 22
+    assert not launch.warnings
+
+
+def test_a_tdm_copy_that_is_switched_off_moves_nothing():
+    launch, lds = tdm_gather([2, 0], valid=0)
+    assert (lds, launch.skipped_copies, launch.bytes_moved["tdm"]) == ([POISON] * 32, 1, 0)
+
+
+@pytest.mark.parametrize(("change", "warning"), [({"pad": 1}, "padding fields"), ({"columns": 3}, "column bound")])
+def test_what_no_source_promises_of_tdm_is_a_warning(change, warning):
+    (given,) = tdm_gather([2, 0], **change)[0].warnings
+    assert warning in given and "tensor_load_to_lds" in given
+
+
+@pytest.mark.parametrize(("rows", "valid"), [([0] * 9, 1), ([0], 5)])
+def test_a_malformed_tdm_descriptor(rows, valid):
+    with pytest.raises(HazardError) as caught:
+        tdm_gather(rows, valid=valid)
+    assert caught.value.kind == "tdm_descriptor"
 
 
 @pytest.mark.parametrize(

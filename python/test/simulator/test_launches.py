@@ -170,6 +170,17 @@ def test_device_assert(arch):
     assert error.value.location.endswith(f"test_launches.py:{checked.fn.__code__.co_firstlineno + 2}")
 
 
+@triton.jit
+def fails(X, MESSAGE: tl.constexpr):
+    tl.device_assert(tl.load(X) > 0, MESSAGE)
+
+
+def test_an_assertions_message_arrives_at_every_length():
+    for message in ("5%d of " + "x" * n for n in range(8)):
+        with simulate("gfx942"), pytest.raises(DeviceAssertionError, match=f"'{message}'"):
+            fails[(1,)](torch.zeros(1), message, num_warps=1, debug=True)
+
+
 def test_autotune_picks_by_the_model():
     @triton.autotune([triton.Config({"N": 64, "M": m}) for m in (1, 16)], key=[])
     @triton.jit
@@ -296,3 +307,8 @@ def test_spills_go_through_scratch(arch):
         sum_twice[(1,)](x, out, 8192, num_warps=1 if arch != "gfx1250" else 2, waves_per_eu=8)
     assert torch.equal(out, x - x.sum().int())
     assert sim.launches[0].spills > 0 and sim.launches[0].scratch_bytes > 0
+
+
+def test_timing_a_launch_is_refused():
+    with simulate("gfx950"), pytest.raises(RuntimeError, match="no clock"):
+        triton.testing.do_bench(lambda: None)

@@ -59,7 +59,7 @@ def why_redundant(mutant, reached, clean, mutated):
         return "parts no two waves' accesses to the same LDS bytes"
     if all(np.array_equal(before[0], after[0]) for before, after in zip(clean, mutated, strict=True)):
         return "has nothing to wait for"
-    return "waits for what nothing touches before a later wait"
+    return "waits for what nothing touches before a later wait or a full counter"
 
 
 @pytest.fixture
@@ -106,7 +106,7 @@ def test_every_mutant_is_caught_or_redundant(origin, name, arch, monkeypatch):
     reached, case, traces = lines_run(launch.traces), run.case, launch.traces
     if lines_run(traces[:1]) == reached:
         case, traces = replace(case, grid=(1,)), traces[:1]
-    workgroups = [Dependences(trace, log) for trace in traces]
+    workgroups = [Dependences(trace, log, arch) for trace in traces]
     clean = [workgroup.schedule() for workgroup in workgroups]
     assert not any(workgroup.broken(*schedule) for workgroup, schedule in zip(workgroups, clean, strict=True))
 

@@ -150,7 +150,7 @@ def float_class(value: Array, classes: Array) -> Array:
 
 def _median(a: Array, b: Array, c: Array) -> Array:
     middle = fmax(fmin(a, b), fmin(fmax(a, b), c))
-    return np.where((a != a) | (b != b) | (c != c), fmin(fmin(a, b), c), middle)
+    return np.asarray(np.where(np.isnan(a) | np.isnan(b) | np.isnan(c), fmin(fmin(a, b), c), middle))
 
 
 def _define_floats(t: str) -> None:

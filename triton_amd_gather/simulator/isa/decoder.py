@@ -116,7 +116,7 @@ class Decoder:
         file = "v" if bank in "va" else "s"
         if index + count > (self.context.vgprs if file == "v" else VGPR_BIT):
             raise UnsupportedError(f"{text} lies outside the registers that the kernel declares")
-        return Operand(file, index, count, half and 2 * (half == "h"), text, wrappers)
+        return Operand(file, index, count, {"l": 0, "h": 2}.get(half), text, wrappers)
 
     def _address_of(self, name: str, text: str) -> int:
         if name in self.context.labels:

@@ -82,6 +82,8 @@ def _tile(flags: int, group1: tuple[int, ...], rest: tuple[int, ...], stores: bo
             step *= extent
     padded = bits >> 20 & 1 and not stores  # stores ignore padding
     interval, pad = (8 << (bits >> 22 & 7), 4 * ((bits >> 25 & 127) + 1)) if padded else (0, 0)
+    if (interval == 8) != (pad == 4):
+        warnings.append("only one of a TDM descriptor's two padding fields is zero, which the ISA may forbid")
     return Tile(width * element, min(width, bounds[0]) * element, rows, valid, offsets, interval, pad, tuple(warnings))
 
 

@@ -129,9 +129,10 @@ class ComputeUnit:
         if kind in ("valu", "matrix"):
             self._vector(wave, operation)
         elif operation.queue:
-            finish = self._memory(wave, step)
-            queue = wave.finish.setdefault(operation.queue, deque())
+            queue, finish = wave.finish.setdefault(operation.queue, deque()), self._memory(wave, step)
             queue.append(max(finish, queue[-1]) if queue else finish)
+            if len(queue) > self.machine.capacity(operation.queue):
+                self._stall(wave, queue.popleft())
         elif kind == "wait":
             for name, allowed in operation.waits.items():
                 while len(wave.finish.get(name, ())) > allowed:
