@@ -9,9 +9,11 @@ from typing import Any
 from . import ir
 from .compat import mlir, stock_passes
 from .compat.mlir import TritonModule
+from .descriptors import to_pointers
 from .lowering import tile_scatter
 from .marks import Mark, declined
-from .passes import after_stock_passes, before_stock_passes, lower_gathers
+from .normalize import normalize_loops
+from .passes import after_stock_passes, loops_with_gathers, lower_gathers
 from .planning import cost
 from .planning.cost import Footprint
 from .planning.plan import Launch
@@ -54,11 +56,15 @@ class Fitter:
 
     def normalized(self, ttir: TritonModule) -> TritonModule:
         """A copy with its loops in the form that is pipelined, or `ttir` itself if they are."""
-        if re.search(r"tt\.flatten|scf\.while", ttir.str_nodebug()):
-            edited = ir.parse(mlir.to_generic_text(ttir))
-            if before_stock_passes(edited, self.marks, self.mode):
-                return mlir.from_text(ir.print_module(edited), ttir.context)
-        return ttir
+        if not re.search(r"tt\.flatten|scf\.while|tt\.descriptor_load", ttir.str_nodebug()):
+            return ttir
+        edited = ir.parse(mlir.to_generic_text(ttir))
+        loops = loops_with_gathers(edited, self.marks, self.mode)
+        changed = normalize_loops(loops)
+        # Stock would wait for a descriptor's load at once, and so for our copies too. As pointers it joins the ring.
+        if any(op.name == "tt.descriptor_load" for loop in loops for op in loop.nested()):
+            return self.backend.make_ttir(to_pointers(edited, ttir.context), self.metadata, self.options)
+        return mlir.from_text(ir.print_module(edited), ttir.context) if changed else ttir
 
     def lower(self, module: TritonModule, stock: Callable[[list[Site]], Build]) -> Build:
         """Lower copies of `module` within less and less LDS, until the kernel fits."""

@@ -1,14 +1,14 @@
 """Rewrites the loops around gathers into the one form that is pipelined: a `for` loop of its own."""
 
-from collections.abc import Collection
+from collections.abc import Iterable
 
 from .ir import Block, Op, Value
 
 
-def normalize_loops(sites: Collection[Op]) -> bool:
+def normalize_loops(loops: Iterable[Op]) -> bool:
     """Edit TTIR, and say whether anything changed."""
     changed = False
-    for loop in dict.fromkeys(outer for site in sites if site.name == "tt.load" for outer in site.ancestors()):
+    for loop in loops:
         # Fused with the loop around it, a reduction loop would hold that loop's stores, which no prefetch may pass.
         changed |= loop.attributes.pop("tt.flatten", None) is not None
         changed |= loop.name == "scf.while" and _to_for(loop)

@@ -2,14 +2,13 @@
 
 from dataclasses import dataclass
 
-from .ir import Module
+from .ir import Module, Op
 from .marks import Mark, describe, find_marks
-from .normalize import normalize_loops
 from .pipeline.in_place import build_in_place
 from .pipeline.lds import resolve_addresses
 from .pipeline.ring import build_ring
 from .planning.plan import Launch, Ring
-from .planning.planner import find_sites, plan
+from .planning.planner import find_sites, is_scatter, plan
 from .report import Site
 from .verify import verify
 
@@ -21,10 +20,11 @@ class Outcome:
     """The most LDS that one ring or copy takes. Zero if the module is unchanged."""
 
 
-def before_stock_passes(module: Module, marks: list[Mark], mode: str) -> bool:
-    """Bring the loops of a TTIR module into shape, and say whether that changed it."""
+def loops_with_gathers(module: Module, marks: list[Mark], mode: str) -> list[Op]:
     marked = find_marks(module, marks)
-    return normalize_loops([site for function in module.functions() for site in find_sites(function, marked, mode)])
+    sites = (site for function in module.functions() for site in find_sites(function, marked, mode))
+    around = (outer for site in sites if not is_scatter(site) for outer in site.ancestors())
+    return list(dict.fromkeys(op for op in around if op.name in ("scf.for", "scf.while")))
 
 
 def lower_gathers(module: Module, marks: list[Mark], launch: Launch, lds_budget: int) -> Outcome:

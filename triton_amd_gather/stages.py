@@ -7,6 +7,7 @@ from typing import Any
 from . import ir
 from .compat import mlir, stock_passes
 from .compat.mlir import TritonModule
+from .descriptors import to_pointers
 from .fitting import Fitter, Metadata
 from .marks import ATTRIBUTE, DESCRIPTOR_OPS, Mark, declined, place_marks
 from .targets import TARGETS
@@ -29,10 +30,10 @@ class Stages:
         if ATTRIBUTE in text or descriptors:
             source = ir.parse(mlir.to_generic_text(module))
             self.marks = place_marks(source, descriptors)
-            if self.mode != "off":
-                module = mlir.from_text(ir.print_module(source), module.context)
             if descriptors:  # stock hands their indices to TDM as they come, out-of-range ones too
-                stock_passes.descriptors_to_pointers(module)
+                module = to_pointers(source, module.context)
+            elif self.mode != "off":
+                module = mlir.from_text(ir.print_module(source), module.context)
         return self.backend.make_ttir(module, metadata, options)
 
     def ttgir(self, module: TritonModule, metadata: Metadata, options: Any) -> TritonModule:

@@ -10,7 +10,7 @@ from .bounds import share_loads
 from .effects import cache_modifier, is_volatile
 from .expr import COLUMNS, ITERATIONS, ROWS, Expr, trailing_zeros, walk
 from .scalars import sources
-from .tracing import Tracer, UntraceableError, loaded_by
+from .tracing import REREADS, Tracer, UntraceableError, loaded_by
 from .vectors import group_start, step_in_group
 
 
@@ -24,7 +24,7 @@ class Refusal:
 @dataclass(frozen=True)
 class RowAccess:
     op: Op
-    """The `tt.load`, `tt.store` or `tt.gather` that a lowering replaces."""
+    """The load, store, `tt.gather` or `tt.reshape` that a lowering replaces."""
     element: str
     column_axis: int
     row: Expr
@@ -77,20 +77,20 @@ def tile_of(op: Op) -> Value:
 def recognize(op: Op, tracer: Tracer, ranks: tuple[int, ...] = (2,)) -> RowAccess | Refusal:
     """A vector, if `ranks` admits one, is a single row."""
     type = tile_of(op).type
-    shape, source = shape_of(type), loaded_by(op.operands[0]) if op.name == "tt.gather" else op
+    shape, source = shape_of(type), loaded_by(op.operands[0]) if op.name in REREADS else op
     if source is None:
         return Refusal("the source tile is computed, not loaded; apply tl.gather to the tl.load itself")
     if op.name == "tt.atomic_rmw":
         return Refusal("DMA cannot accumulate, so the rows stay atomics; store them if no index repeats")
     if len(shape) not in ranks:
-        return Refusal(f"the tile has rank {len(shape)} and DMA moves rank 2; index it as [rows, columns]")
+        return Refusal(f"the tile has rank {len(shape)} and DMA moves rank 2; index or reshape it as [rows, columns]")
     if is_volatile(source):
         return Refusal("the load is volatile; drop volatile=True or the .cv modifier")
     if pointee(type) or bit_width(type) < 8:
         return Refusal(f"DMA does not move {element_type(type)} elements; load them as integers")
     other = nonzero_other(source)
     if source is not op and (other or _is_stale(source, op, tracer)):
-        return Refusal("the load under tl.gather has a non-zero `other`, or a store follows it; index its pointer")
+        return Refusal("the load under it has a non-zero `other`, or a store follows that; load the rows directly")
     try:
         return _by_rows(op, tracer, other, cache_modifier(source) == "cg")
     except UntraceableError as error:
@@ -100,7 +100,7 @@ def recognize(op: Op, tracer: Tracer, ranks: tuple[int, ...] = (2,)) -> RowAcces
 
 
 def _is_stale(source: Op, gather: Op, tracer: Tracer) -> bool:
-    """Whether memory may change between a load and the `tl.gather` that would read it again."""
+    """Whether memory may change between a load and the op that would read it again."""
     return tracer.effects.written_between(source, gather)
 
 

@@ -14,6 +14,8 @@ from .scalars import element_bytes, hints, leaf, literal, sources
 from .vectors import step_in_group
 
 Coordinates = tuple[Expr, ...]
+REREADS = ("tt.gather", "tt.reshape")
+"""Ops that pick elements of a loaded tile, and so can be a load themselves."""
 _TRANSPARENT = ("ttg.convert_layout", "tt.bitcast", "tt.ptr_to_int", "tt.int_to_ptr")
 
 
@@ -76,12 +78,15 @@ class Tracer:
         return self.memo[value, at]
 
     def read(self, op: Op, at: Coordinates) -> Read:
-        """What element `at` of a memory op touches. For `tt.gather`, that is an element of the load under it."""
-        if op.name == "tt.gather":
-            source, axis = loaded_by(op.operands[0]), op.integer("axis")
+        """What element `at` of a memory op touches. For one of REREADS, that is an element of the load under it."""
+        if op.name in REREADS:
+            source = loaded_by(op.operands[0])
             assert source is not None
-            index = a.resize(self.element(op.operands[1], at), "i32", signed=False)
-            read = self.read(source, (*at[:axis], index, *at[axis + 1 :]))
+            if op.name == "tt.gather":
+                axis, index = op.integer("axis"), a.resize(self.element(op.operands[1], at), "i32", signed=False)
+                read = self.read(source, (*at[:axis], index, *at[axis + 1 :]))
+            else:
+                read = self.read(source, _source_coordinates(op, at))
             return Read(source, read.address, a.all_of(read.mask, self._reached(op)))
         pointer, mask = memory_operands(op)
         condition = self.element(mask, at) if mask else a.TRUE
@@ -157,7 +162,9 @@ class Tracer:
         start, end, step = (self.element(bound) for bound in loop.operands[:3])
         if value.index == 0:
             here = a.add(start, a.mul(self.iteration, step)) if loop is self.anchor else self._as_it_is(value, ())
-            return node("assume", here.type, (here,), Facts(start.low, max(end.high - 1, start.low)))
+            facts = Facts(start.low, max(end.high - 1, start.low))
+            # A loop that counts down is written `start - i + end`, whose constants must be free to cancel.
+            return node("assume", here.type, (here,), facts) if start.low >= 0 else here
         if value in self.unfinished:
             return node("carried", scalar_type(value.type), at, Leaf(value))
         first, following = sources(value)

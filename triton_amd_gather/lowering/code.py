@@ -64,6 +64,9 @@ class Transfer:
     """How many instructions on that counter every wave issues at least."""
 
 
+NO_REORDERING = Call("llvm.amdgcn.sched.barrier", (a.const(0),))
+
+
 def expressions(statements: Sequence[Statement]) -> Iterator[Expr]:
     for statement in statements:
         match statement:

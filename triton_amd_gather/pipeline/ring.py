@@ -17,15 +17,12 @@ from collections.abc import Sequence
 from ..analysis import algebra as a
 from ..analysis.expr import STEPS, THREADS, Expr
 from ..ir import Builder, Op, Value
-from ..lowering import code
-from ..lowering.code import SLOT, Transfer
+from ..lowering.code import NO_REORDERING, SLOT, If, Transfer
 from ..planning.plan import Copy, Launch, Ring
 from . import lds
 from .emit import Scope, keep_rolled
 from .full_tiles import split_off_full_tiles
 from .schedule import schedule
-
-_NO_REORDERING = code.Call("llvm.amdgcn.sched.barrier", (a.const(0),))
 
 
 def build_ring(ring: Ring, launch: Launch) -> list[Transfer]:
@@ -118,12 +115,14 @@ class _RingBuilder:
 
         place(work.loads_before_wait)
         top.run(work.waits(depth - 2))
+        if depth > 2 and not work.runs_past_the_end:  # that count holds only while all the later tiles were issued
+            top.run([If(a.compare("sge", now, a.sub(tracer.trips, depth - 2)), work.waits(0))])
         first_fill = len(builder.ops)
         tile(0).run(work.finish)
         fills = [op for op in builder.ops[first_fill:] if op.name == "scf.if"]
         lds.barrier(builder)
         place(work.loads_before_issue)
-        top.run([_NO_REORDERING] if work.loads_before_issue else [])
+        top.run([NO_REORDERING] if work.loads_before_issue else [])
         users, views = loop.users(), Builder(builder.loc)
         for copy, buffer in zip(self.ring.copies, self.buffers, strict=True):
             lds.read_instead(copy, self.view(top.inside(views), copy, buffer, read), users)
@@ -136,7 +135,7 @@ class _RingBuilder:
             if staged.expr.op == "load":
                 at_hand[staged.expr, staged.lead] = tile(staged.lead, clamp=staged.may_repeat).value(staged.expr)
         ahead.run(work.issue if work.indices_first else ())
-        top.run([_NO_REORDERING])
+        top.run([NO_REORDERING])
         place(() if self.ring.first_reads else views.ops)
         moved = set(builder.ops)
         *own, end = (op for op in loop.body.ops if op not in moved)
@@ -144,7 +143,7 @@ class _RingBuilder:
         # A value that all lanes share may end in a TDM descriptor, and so has to stay a scalar.
         loads = (s for s in work.staged if s.expr.op == "load" and (s.expr.deps & THREADS or not top.target.has_tdm))
         if in_flight := [(staged.expr, staged.lead) for staged in loads]:
-            top.run([_NO_REORDERING])  # LLVM would convert or copy an index at once, and wait for it there
+            top.run([NO_REORDERING])  # LLVM would convert or copy an index at once, and wait for it there
             at_hand |= {key: top.pinned(at_hand[key]) for key in in_flight}
         end.operands += [top.value(a.add(now, 1)), top.value(next_read), *(at_hand[x, n + 1] for x, n in self.carried)]
         place([end])

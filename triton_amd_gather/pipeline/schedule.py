@@ -35,7 +35,7 @@ class Schedule:
     """Whether tiles that the loop does not reach are issued, as loads of nothing that write zeros."""
 
     def waits(self, tiles_in_flight: int) -> list[Statement]:
-        return _waits(self.counts, tiles_in_flight)
+        return [code.wait(counter, count * tiles_in_flight) for counter, count in self.counts.items()]
 
 
 def schedule(ring: Ring, launch: Launch, addresses: Sequence[Expr]) -> Schedule:
@@ -45,7 +45,7 @@ def schedule(ring: Ring, launch: Launch, addresses: Sequence[Expr]) -> Schedule:
         return [lower(copy, launch, address, live, copies) for copy, address in zip(copies, addresses, strict=True)]
 
     # On gfx9 all loads complete in order. LLVM counts the DMA after a register load only if no branch can skip it.
-    early = register_loads(ring.loop, {copy.access.op for copy in ring.copies}) if in_order else []
+    early = register_loads(ring.loop, ring.replaced) if in_order else []
     indices_first = in_order and ring.depth > 2 and any(copy.access.loads_indices_in_loop for copy in ring.copies)
     is_straight = all(uses_buffer_form(copy.access, launch) for copy in ring.copies) and (
         bool(early) or indices_first or ring.unmasked is None
@@ -58,12 +58,10 @@ def schedule(ring: Ring, launch: Launch, addresses: Sequence[Expr]) -> Schedule:
 
     first_issue = issue = _issued(transfers)
     if not is_straight:
-        # The counted waits take it that every later tile was issued. Once one is not, nothing may stay in flight.
-        if_live: list[Statement] = [If(tracer.live, issue, _waits(counts, 0))]
-        first_issue = issue = if_live if ring.depth > 2 else [If(tracer.live, issue)]
+        first_issue = issue = [If(tracer.live, issue)]
         if ring.unmasked or has_fixed_guards(_issued(short)):
             count = ring.unmasked.count if ring.unmasked else tracer.trips
-            issue = choose_version(_issued(short), if_live, tracer.iteration, count)
+            issue = choose_version(_issued(short), issue, tracer.iteration, count)
         else:
             issue = by_iteration(issue, tracer.iteration)
     finish = [statement for transfer in transfers for statement in transfer.finish]
@@ -84,7 +82,3 @@ def schedule(ring: Ring, launch: Launch, addresses: Sequence[Expr]) -> Schedule:
 
 def _issued(transfers: Sequence[Transfer]) -> list[Statement]:
     return [statement for transfer in transfers for statement in transfer.issue]
-
-
-def _waits(counts: Counter[code.Counter], tiles_in_flight: int) -> list[Statement]:
-    return [code.wait(counter, count * tiles_in_flight) for counter, count in counts.items()]

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from ..analysis import algebra as a
 from ..analysis.expr import ITERATIONS, STEPS, THREADS, Expr, type_range
-from ..lowering.code import If, Statement, opaque
+from ..lowering.code import NO_REORDERING, If, Statement, opaque
 
 _VARYING = ITERATIONS | STEPS | THREADS
 
@@ -22,7 +22,8 @@ def choose_version(
     zero = opaque(a.const(0, iteration.type))  # keeps LLVM from folding the bounds back into conditions
     bound = a.select(guard, full_count, zero)
     is_short, is_general = a.compare("slt", iteration, bound), a.compare("sge", iteration, a.add(bound, zero))
-    return [If(is_short, by_iteration(unguarded, iteration)), If(is_general, general)]
+    # The scheduling barrier keeps LLVM from merging the second branch with those inside it.
+    return [If(is_short, by_iteration(unguarded, iteration)), If(is_general, [NO_REORDERING, *general])]
 
 
 def by_iteration(statements: Sequence[Statement], iteration: Expr) -> list[Statement]:

@@ -81,6 +81,10 @@ class Ring:
         return self.tracer.anchor
 
     @property
+    def replaced(self) -> set[Op]:
+        return {copy.access.op for copy in self.copies}
+
+    @property
     def lds_bytes(self) -> int:
         return self.depth * sum(copy.layout.bytes for copy in self.copies)
 

@@ -6,20 +6,18 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from ..analysis.access import Refusal, indirect_values, recognize
-from ..analysis.consumers import feeds_dot, first_operands, operand_bytes, readers, still_needed
+from ..analysis.consumers import feeds_dot, readers
 from ..analysis.effects import Effects, is_volatile
-from ..analysis.full_tiles import find_full_tiles
 from ..analysis.observability import masked_rows_are_dropped
-from ..analysis.tracing import Tracer
-from ..ir import Module, Op, Value, shape_of
+from ..analysis.tracing import REREADS, Tracer, loaded_by
+from ..ir import Module, Op, shape_of
 from ..ir.locations import source_lines
 from . import cost
-from .engines import Candidate, choose_engine, deepest_ring, lay_out
+from .engines import Candidate, choose_engine, lay_out
 from .legality import check_tdm_scatter
 from .plan import Copy, Engine, InPlace, Launch, Plan, Ring, Verdict
-from .unmasked import plan_unmasked
+from .rings import completed, fit_ring, vector_loads, with_vectors
 
-_EARLY_VGPRS = 64
 _ENGINE_NAMES = {"tdm_gather": "TDM gather", "tdm_tile": "TDM loads of evenly spaced rows"}
 
 
@@ -40,7 +38,7 @@ def plan(module: Module, function: Op, sites: list[Op], launch: Launch, lds_budg
 
 
 def is_scatter(op: Op) -> bool:
-    return op.name not in ("tt.load", "tt.gather")
+    return op.name not in ("tt.load", *REREADS)
 
 
 def _loop_of(op: Op) -> Op | None:
@@ -61,7 +59,8 @@ class _Planner:
 
     def run(self, sites: list[Op]) -> Plan:
         loops: dict[Op | None, list[Op]] = {}
-        for op in sites:
+        stand_ins = [self.as_rows(site) for site in sites]
+        for op in stand_ins:
             loops.setdefault(None if is_scatter(op) else _loop_of(op), []).append(op)
         rings, singles = [], []
         for loop, ops in loops.items():
@@ -69,7 +68,19 @@ class _Planner:
             rings += [ring] if ring else []
             singles += [self.plan_single(op, refusals.get(op)) for op in ops if op not in self.verdicts]
         rings.sort(key=lambda ring: -len(list(ring.loop.ancestors())))
-        return Plan((*filter(None, singles), *rings), tuple(self.verdicts[op] for op in sites))
+        verdicts = (replace(self.verdicts[op], op=site) for site, op in zip(sites, stand_ins, strict=True))
+        return Plan((*filter(None, singles), *rings), tuple(verdicts))
+
+    def as_rows(self, site: Op) -> Op:
+        """The reshape that makes a tile such as [pages, slots, columns] 2-D, if only that reads it. Else `site`."""
+        op = site
+        while site.name == "tt.load" and len(shape_of(op.result.type)) > 2 and len(self.users.get(op.result, ())) == 1:
+            (op,) = self.users[op.result]
+            if op.block is not site.block or op.name not in ("ttg.convert_layout", "tt.reshape"):
+                break
+            if len(shape_of(op.result.type)) == 2 and loaded_by(op.operands[0]) and op.get("allow_reorder") is None:
+                return op
+        return site
 
     def candidate(self, op: Op, tracer: Tracer, ranks: tuple[int, ...] = (2,)) -> Candidate | Refusal:
         access = recognize(op, tracer, ranks)
@@ -86,7 +97,7 @@ class _Planner:
         """The loop's ring, if it gets one, and why each gather that is not in it is not."""
         if (barrier := self.effects.barrier_to_prefetch(loop)) is not None:
             return None, dict.fromkeys(gathers, self.cannot_overtake(barrier))
-        tracer = Tracer(loop, self.effects)
+        tracer, launch, budget = Tracer(loop, self.effects), self.launch, self.budget
         found = {op: self.candidate(op, tracer) for op in gathers}
         refusals = {op: why for op, why in found.items() if isinstance(why, Refusal)}
         own = [candidate for candidate in found.values() if isinstance(candidate, Candidate)]
@@ -95,64 +106,23 @@ class _Planner:
         # A load through registers would wait behind the DMA, so the loop's other matrix operands move the same way.
         others = [op for op in loop.nested() if op not in found and self.is_operand(op, loop)]
         companions = [c for op in others if isinstance(c := self.candidate(op, tracer), Candidate)]
-        ring = self.fit(tracer, [*own, *companions]) or self.fit(tracer, own)
+        ring = fit_ring(tracer, [*own, *companions], launch, budget) or fit_ring(tracer, own, launch, budget)
         refusal = None if ring else self.too_large(2 * sum(c.access.rows * c.access.row_bytes for c in own))
-        if ring and self.launch.mode == "auto":
-            moved = {copy.access.op for copy in ring.copies}
-            left = sum(op not in moved for op in (*others, *(op for op in found if self.is_operand(op, loop))))
-            refusal = cost.check_ring(ring, self.launch, any(candidate.feeds_dot for candidate in own), left)
+        if ring and launch.mode == "auto":
+            left = sum(op not in ring.replaced for op in (*others, *(op for op in found if self.is_operand(op, loop))))
+            refusal = cost.check_ring(ring, launch, any(candidate.feeds_dot for candidate in own), left)
         if refusal or not ring:
             return None, refusals | {candidate.access.op: refusal or cost.NO_OVERLAP for candidate in own}
+        vectors = (self.candidate(op, tracer, ranks=(1,)) for op in vector_loads(ring))
+        ring = with_vectors(ring, (v for v in vectors if isinstance(v, Candidate)), launch, budget)
         for copy in ring.copies:
             ahead = f"{ring.depth - 1} tile{'s' * (ring.depth > 2)} ahead"
             self.decide(copy.access.op, copy.lowering, f"{_engine_name(copy)}, {ahead} in a ring of {ring.depth}")
-        ring = self.with_vectors(ring)
-        full_tiles = find_full_tiles(tracer, still_needed(loop, {copy.access.op for copy in ring.copies}))
-        unmasked = plan_unmasked(ring.copies, tracer)
-        return replace(ring, unmasked=unmasked, full_tiles=full_tiles, first_reads=self.first_reads(ring)), refusals
-
-    def first_reads(self, ring: Ring) -> tuple[Value, ...]:
-        """All of the first dot's operands or none, as registers allow. Each per-lane load holds an address in one."""
-        operands = first_operands(ring.loop, [copy.access.op for copy in ring.copies if not copy.access.other])
-        sizes = (operand_bytes(operand, self.module) for operand in operands)
-        are_small = all(size and size <= _EARLY_VGPRS * 4 * self.launch.target.wave_size for size in sizes)
-        lanes = sum(copy.layout.data_bytes // copy.engine.lane_bytes for copy in ring.copies if copy.engine.lane_bytes)
-        return tuple(operands) if are_small and lanes <= _EARLY_VGPRS // 4 * self.launch.threads else ()
-
-    def with_vectors(self, ring: Ring) -> Ring:
-        """Add the contiguous vectors that the body still loads, such as the indices that it makes a mask of.
-
-        A matrix layout repeats a vector in every lane, which LDS serves in fewer instructions, and with no latency.
-        """
-        moved = {copy.access.op for copy in ring.copies}
-        needed = still_needed(ring.loop, moved) - moved
-        for op in ring.loop.body.ops:
-            if op in needed and op.name == "tt.load" and len(shape_of(op.result.type)) == 1:
-                found = self.candidate(op, ring.tracer, ranks=(1,))
-                if isinstance(found, Candidate) and found.access.row_bytes >= 16:
-                    larger = replace(ring, copies=(*ring.copies, *lay_out([found], self.launch, compact=True)))
-                    if larger.lds_bytes <= self.budget:
-                        ring = larger
-                        self.decide(
-                            op, ring.copies[-1].lowering, "a contiguous vector, in the ring of the loop's tiles"
-                        )
-        return ring
+        return completed(ring, self.module, launch), refusals
 
     def is_operand(self, op: Op, loop: Op) -> bool:
         is_tile = op.name == "tt.load" and len(shape_of(op.result.type)) == 2 and _loop_of(op) is loop
         return is_tile and min(shape_of(op.result.type)) > 1 and feeds_dot(op.result, self.users)
-
-    def fit(self, tracer: Tracer, candidates: list[Candidate]) -> Ring | None:
-        """The deepest ring, up to `num_stages`, that fits in LDS. Padding is given up before depth 2 is."""
-        loop = tracer.anchor
-        stages = loop.integer("tt.num_stages") if loop.get("tt.num_stages") else self.launch.stages
-        deepest = min(max(stages, 2), deepest_ring(candidates, self.launch))
-        for compact in (False, True):
-            copies = lay_out(candidates, self.launch, compact)
-            depth = min(deepest, self.budget // sum(copy.layout.bytes for copy in copies))
-            if depth >= 2:
-                return Ring(tracer, copies, depth, self.effects.written_before(loop))
-        return None
 
     def plan_single(self, op: Op, not_ahead: Refusal | None) -> InPlace | None:
         """A site that is in no ring. Only `force` gives it DMA, which is then awaited at once."""
@@ -177,9 +147,8 @@ class _Planner:
         access = recognize(op, tracer)
         if isinstance(access, Refusal):
             return access
-        return check_tdm_scatter(access, self.launch.target) or Candidate(
-            access, Engine("tdm_gather"), (), False, False
-        )
+        refusal = check_tdm_scatter(access, self.launch.target)
+        return refusal or Candidate(access, Engine("tdm_gather"), readers=(), feeds_dot=False, fills_rows=False)
 
     def decide(self, op: Op, lowering: str, reason: str) -> None:
         self.verdicts[op] = Verdict(op, lowering, reason)
