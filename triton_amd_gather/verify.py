@@ -11,6 +11,7 @@ from .ir.locations import location
 from .lowering.code import Transfer, calls
 from .lowering.descriptor import TdmCall
 from .lowering.load_to_lds import LaneLoad
+from .planning.legality import ends_at_one_column
 from .planning.plan import Copy, Launch
 from .targets import TDM_LIST_ROWS, TDM_MAX_TILE_DIM, TDM_PAD_AMOUNTS, TDM_PAD_INTERVALS
 
@@ -56,7 +57,8 @@ def _check_sizes(loads: Sequence[LaneLoad], copy: Copy, launch: Launch) -> Itera
     for size in {load.size for load in loads}:
         if size not in sizes:
             yield Violation("transfer size", f"{size} bytes a lane", " or ".join(map(str, sizes)))
-        widest = min(access.aligned_bytes, access.masked_bytes, layout.piece if layout.phases > 1 else size)
+        masked = size if ends_at_one_column(access) else access.masked_bytes
+        widest = min(access.aligned_bytes, masked, layout.piece if layout.phases > 1 else size)
         if size > widest:
             yield Violation("vector width", f"{size} bytes a lane", f"at most {widest}, which move as one")
         lanes = min(launch.threads, layout.data_bytes // size)

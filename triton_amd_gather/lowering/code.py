@@ -34,6 +34,15 @@ class Zero:
 
 
 @dataclass(frozen=True)
+class Move:
+    """Copies `size` bytes from global memory to LDS, through a register."""
+
+    source: Expr
+    destination: Expr
+    size: int
+
+
+@dataclass(frozen=True)
 class If:
     condition: Expr
     then: Sequence[Statement]
@@ -50,7 +59,7 @@ class Repeat:
     body: Sequence[Statement]
 
 
-Statement = Call | Zero | If | Repeat
+Statement = Call | Zero | Move | If | Repeat
 
 
 @dataclass(frozen=True)
@@ -74,6 +83,8 @@ def expressions(statements: Sequence[Statement]) -> Iterator[Expr]:
                 yield from args
             case Zero(address, _):
                 yield address
+            case Move(source, destination, _):
+                yield from (source, destination)
             case If(condition, then, otherwise):
                 yield condition
                 yield from expressions([*then, *otherwise])

@@ -4,17 +4,18 @@ On gfx9 a wave's lanes write consecutive LDS slots, so the layout is folded into
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ..analysis import algebra as a
 from ..analysis.access import RowAccess
-from ..analysis.expr import ITERATIONS, Expr, walk
+from ..analysis.bounds import window
+from ..analysis.expr import COLUMNS, ITERATIONS, ROWS, STEPS, Expr, walk
 from ..analysis.linear import slope, split
 from ..planning.engines import uses_buffer_form
 from ..planning.layout import deposit, log2
 from ..planning.plan import Copy, Launch
-from .addresses import BUFFER_REACH, bias, buffer, lowest_base, take_apart
-from .code import Call, If, Statement, Threads, Transfer, Zero, pointer
+from .addresses import BUFFER_REACH, Address, bias, buffer, lowest_base, take_apart
+from .code import Call, If, Move, Repeat, Statement, Threads, Transfer, Zero, pointer
 
 
 @dataclass(frozen=True)
@@ -41,14 +42,20 @@ def lower(copy: Copy, launch: Launch, lds: Expr, live: Expr, neighbours: Sequenc
     lanes = copy.layout.data_bytes // copy.engine.lane_bytes
     parts = shares(copy, launch)
     is_buffer = uses_buffer_form(copy.access, launch)
-    issue = (
-        _by_buffer(copy, parts, launch, lds, live, neighbours) if is_buffer else _by_address(copy, parts, launch, lds)
-    )
+    # A hoisted offset is a lane's offset in the first iteration, which is within reach only if it is valid there.
+    address = take_apart(copy.access.address, hoist=_only_shrinks(copy.access.mask))
+    lowest = lowest_base(copy.access, neighbours)
+    whole, finish = _without_cut_vectors(copy, parts, lds) if copy.cuts_vectors else (copy, [])
+    if is_buffer:
+        issue = _by_buffer(whole, parts, launch, lds, live, address, lowest)
+    else:
+        issue = _by_address(whole, parts, launch, lds)
     count = len(parts) if is_buffer or copy.access.mask is a.TRUE else 0
     if lanes < launch.threads:  # the other threads would write past the buffer
         thread = a.add(a.mul(threads.wave, launch.target.wave_size), threads.lane)
-        issue, count = [If(a.compare("slt", thread, lanes), issue)], 0
-    return Transfer(copy, issue, (), "async" if launch.target.has_tdm else "vector", count)
+        takes_part = a.compare("slt", thread, lanes)
+        issue, finish, count = [If(takes_part, issue)], [If(takes_part, finish)] if finish else [], 0
+    return Transfer(copy, issue, finish, "async" if launch.target.has_tdm else "vector", count)
 
 
 def shares(copy: Copy, launch: Launch) -> list[Share]:
@@ -73,6 +80,24 @@ def shares(copy: Copy, launch: Launch) -> list[Share]:
         column, rest = a.shift_right(byte, element_bits), a.low_bits(byte, element_bits)
         found.append(Share(row, column, rest, wave_offset, layout.padded_offset(lane)))
     return found
+
+
+def _without_cut_vectors(copy: Copy, parts: list[Share], lds: Expr) -> tuple[Copy, list[Statement]]:
+    """A copy that leaves zeros in the vector that the column bound cuts, and the code that then fills in its start."""
+    access, size = copy.access, copy.access.element_bytes
+    count, kept = copy.engine.lane_bytes // size, window(access.mask_on(COLUMNS), access.column)
+    assert kept is not None, "planning admits only a column bound"
+    rows, cut = a.all_of(access.mask_on(ROWS), access.mask_on(0)), a.binary("andi", kept.end, -count)
+    holders = replace(access, mask=a.all_of(rows, a.compare("eq", access.column, cut)))
+    element, left = a.variable("element", STEPS, count - 2), a.low_bits(kept.end, log2(count))
+    skipped = a.mul(element, size)
+    fills: list[Statement] = []
+    for part, (address, holds) in zip(parts, _for_each(parts, holders, access.address), strict=True):
+        slot = a.total((lds, part.wave_offset, part.lane_offset, skipped), "i32")
+        move = Move(a.add(address, a.resize(skipped, "i64")), slot, size)
+        fills.append(If(a.all_of(holds, a.compare("slt", element, left)), [move]))
+    whole = replace(access, mask=a.all_of(rows, a.compare("slt", access.column, cut)))
+    return replace(copy, access=whole), [If(a.compare("ne", left, 0), [Repeat(element, fills)])]
 
 
 def _for_each(parts: list[Share], access: RowAccess, offset: Expr) -> list[tuple[Expr, Expr]]:
@@ -125,11 +150,9 @@ def _only_shrinks(mask: Expr) -> bool:
 
 
 def _by_buffer(
-    copy: Copy, parts: list[Share], launch: Launch, lds: Expr, live: Expr, neighbours: Sequence[RowAccess]
+    copy: Copy, parts: list[Share], launch: Launch, lds: Expr, live: Expr, address: Address, lowest: Expr
 ) -> list[Statement]:
-    # A hoisted offset is a lane's offset in the first iteration, which is within reach only if it is valid there.
-    address = take_apart(copy.access.address, hoist=_only_shrinks(copy.access.mask))
-    lowered, end = bias(lowest_base(copy.access, neighbours), BUFFER_REACH, 16), a.const(-copy.engine.lane_bytes)
+    lowered, end = bias(lowest, BUFFER_REACH, 16), a.const(-copy.engine.lane_bytes)
     base = a.add(a.sub(address.base, lowered), a.resize(address.advance, "i64"))
     resource = buffer(base, a.select(live, end, 0))
     cache = a.const(launch.target.streaming_bits * copy.access.streaming)

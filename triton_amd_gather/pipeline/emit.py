@@ -127,6 +127,10 @@ class Scope:
                     data = code.opaque(code.vector(*[a.const(0)] * (size // 4)), "v") if size > 4 else a.const(0)
                     operands = [self.value(data), self.value(code.pointer(address, 3))]
                     self.builder.op("llvm.store", operands, alignment=f"{size} : i64")
+                case code.Move(source, destination, size):
+                    moved = _read(self.builder, self.value(code.pointer(source, 1)), f"i{8 * size}")
+                    operands = [moved, self.value(code.pointer(destination, 3))]
+                    self.builder.op("llvm.store", operands, alignment=f"{size} : i64")
                 case code.If(condition, then, otherwise) if condition.op == "const":
                     self.run(then if condition.data else otherwise)
                 case code.If(condition, then, otherwise):

@@ -1,7 +1,7 @@
 """Splits a pipelined loop in two, so that only its last iterations pay for their masks."""
 
 from ..analysis import algebra as a
-from ..analysis.expr import ROWS
+from ..analysis.expr import COLUMNS, ROWS
 from ..analysis.full_tiles import iterations_true
 from ..ir import Op, Value
 from ..planning.plan import Ring
@@ -19,6 +19,7 @@ def split_off_full_tiles(ring: Ring, before: Scope, fills: list[Op]) -> list[Op]
         for c in ring.copies
         if c.engine.name == "tdm_gather" and c.fills_rows
     ]
+    masks += [c.access.mask_on(COLUMNS) for c in ring.copies if c.cuts_vectors]
     lasting = [iterations_true(condition, tracer) for mask in masks for condition in a.conjuncts(mask)]
     needs_fills = None in lasting
     for iterations in () if needs_fills else filter(None, lasting):

@@ -27,9 +27,16 @@ def check_tdm_scatter(access: RowAccess, target: Target) -> Refusal | None:
     return check_tdm(access)
 
 
+def ends_at_one_column(access: RowAccess) -> bool:
+    """Whether the mask cuts at most one vector of each row, which can then be completed element by element."""
+    kept = window(access.mask_on(COLUMNS), access.column)
+    return access.mask_on(COORDINATES) is TRUE and kept is not None and kept.start.constant == 0
+
+
 def lane_bytes(access: RowAccess, target: Target, threads: int) -> int | Refusal:
     """The size of each lane's load to LDS."""
-    legal = [size for size in target.lane_bytes if size <= min(access.aligned_bytes, access.masked_bytes)]
+    widest = access.aligned_bytes if ends_at_one_column(access) else min(access.aligned_bytes, access.masked_bytes)
+    legal = [size for size in target.lane_bytes if size <= widest]
     if legal:
         # A small tile is better spread over all the waves.
         return next((size for size in legal if size * threads <= access.rows * access.row_bytes), legal[-1])
@@ -42,6 +49,6 @@ def lane_bytes(access: RowAccess, target: Target, threads: int) -> int | Refusal
             f"{least}; make the base and the strides multiples of 16, or say so with tl.multiple_of"
         )
     return Refusal(
-        f"the mask is misaligned: it may end inside a {least}-byte load; "
-        "make the column bound a multiple of 16, or say so with tl.multiple_of"
+        f"the mask is misaligned: it may start or change inside a {least}-byte load; "
+        "write it as rows[:, None] & (cols < n)[None, :], or make its bounds multiples of 16"
     )

@@ -51,6 +51,11 @@ class Copy:
     """False if masked rows are proven to reach no output."""
 
     @property
+    def cuts_vectors(self) -> bool:
+        """Whether the column bound may fall inside a lane's load."""
+        return self.engine.lane_bytes > self.access.masked_bytes
+
+    @property
     def lowering(self) -> str:
         return "lds_dma" if self.engine.name == "lanes" else "tdm"
 
