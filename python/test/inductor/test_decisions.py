@@ -1,0 +1,180 @@
+"""Which graphs are fused. Most tests stop before code generation."""
+
+import logging
+
+import pytest
+import torch
+import torch.nn.functional as F
+from inductor.graphs import ROWS, K, N, assert_fused, assert_same, forward_ops, indices, values, with_gradients
+from torch._inductor.custom_graph_pass import CustomGraphPass
+from torch._inductor.runtime.benchmarking import Benchmarker
+
+import triton_amd_gather as tag
+from triton_amd_gather.report import FallbackWarning
+
+pytestmark = [pytest.mark.archs("gfx950"), pytest.mark.simulator_only]
+
+
+def plain(x, index, w):
+    return x[index] @ w
+
+
+def small():
+    return values(ROWS, K), indices(23), values(K, N)
+
+
+def large(m, n, k, dtype=torch.float16):
+    return torch.empty(ROWS, k, dtype=dtype), indices(m), torch.empty(k, n, dtype=dtype)
+
+
+def shared_rows(x, index, w):
+    rows = x[index]
+    return rows @ w, rows.sum()
+
+
+def squared(x, index, w):
+    rows = x[index]
+    return rows @ rows.T
+
+
+def overwrites_table(x, index, w):
+    result = x[index] @ w
+    x.zero_()
+    return result
+
+
+def trained():
+    x, index, w = small()
+    return x, index, w.requires_grad_()
+
+
+DECLINED = {
+    "rows used again": (shared_rows, small, "other users"),
+    "rows on both sides": (squared, small, "other users"),
+    "float64": (plain, lambda: large(8, 8, 8, torch.float64), "not torch.float64"),
+    "alpha": (lambda x, index, w: torch.addmm(w[0], x[index], w, alpha=2), small, "alpha or a beta"),
+    "rows joined": (lambda x, index, w: x[:, :68][index[:22]].reshape(-1, K) @ w, small, "cannot be viewed"),
+    "transposed table": (plain, lambda: (values(K, ROWS).T, *small()[1:]), "not contiguous"),
+    "bound by arithmetic": (plain, lambda: large(16384, 8192, 2048), "bound by arithmetic"),
+    "few long sums": (plain, lambda: large(64, 64, 16384), "too few tiles"),
+    "table overwritten before the backward": (overwrites_table, trained, "overwritten"),
+    "few rows of an elementwise result": (lambda x, index, w: x.relu()[index] @ w, small, "have to be computed"),
+    "few rows of an activation": (lambda x, index, w: (x @ x.T @ x)[index[:4]] @ w, trained, "whole table alive"),
+}
+
+
+@pytest.mark.parametrize("name", DECLINED)
+def test_left_alone_with_a_reason(gpu, caplog, name):
+    function, make, reason = DECLINED[name]
+    with caplog.at_level(logging.INFO, "triton_amd_gather.inductor"):
+        ops = forward_ops(function, *make())
+    assert "index" in ops and "_planned" not in ops
+    assert reason in caplog.text
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, index, w: x[:, index] @ w[:23],
+        lambda x, index, w: x[index].T @ w[:23],
+        lambda x, index, w: x[index].relu() @ w,
+        lambda x, index, w: x[index].view(torch.bfloat16) @ w.bfloat16(),
+        lambda x, index, w: x[index[:1]].expand(5, K) @ w,
+    ],
+    ids=["columns", "transposed", "changed", "reinterpreted", "repeated"],
+)
+def test_not_a_row_gather_into_a_matmul(gpu, function):
+    assert "_planned" not in forward_ops(function, *small())
+
+
+@pytest.mark.parametrize(
+    "scatter",
+    [
+        lambda dest, to, y: (dest.index_add(0, to, y), y),
+        lambda dest, to, y: dest.index_add(0, to, y, alpha=2),
+        lambda dest, to, y: dest.index_put((to[:, None].expand(23, 2).T,), y),
+        lambda dest, to, y: dest.T.index_add(1, to, y.T),
+        lambda dest, to, y: dest.T.contiguous().T.index_put((to,), y),
+    ],
+    ids=["product used again", "alpha", "broadcast", "columns", "transposed destination"],
+)
+def test_only_the_gather_is_fused(gpu, scatter):
+    ops = forward_ops(lambda x, index, w, dest: scatter(dest, index, x[index] @ w), *small(), values(ROWS, N))
+    assert "_planned" in ops and "index_put" in ops
+
+
+@pytest.mark.parametrize(("mode", "fused"), [("off", False), ("explicit", False), ("auto", False), ("force", True)])
+def test_only_force_overrules_the_cost_rule(gpu, mode, fused):
+    tag.enable(mode)
+    assert ("_planned" in forward_ops(plain, *large(16384, 8192, 2048))) == fused
+
+
+@pytest.mark.parametrize(("mode", "fused"), [("off", False), ("explicit", False), ("auto", True)])
+def test_mode(gpu, mode, fused):
+    tag.enable(mode)
+    assert ("_planned" in forward_ops(plain, *large(16384, 256, 2048))) == fused
+
+
+def test_other_amd_target(gpu, monkeypatch):
+    from triton_amd_gather.targets import TARGETS
+
+    monkeypatch.delitem(TARGETS, gpu.arch)
+    assert "_planned" not in forward_ops(plain, *small())
+
+
+def test_table_overwritten_before_the_backward(gpu):
+    def gradient(function):
+        x, index, w = (tensor.clone() for tensor in arguments)
+        return with_gradients(lambda w: function(x, index, w), w)
+
+    arguments = small()
+    assert_same(gradient(torch.compile(overwrites_table)), gradient(overwrites_table))
+
+
+@pytest.mark.parametrize(("times", "fused"), [([1, 2, 2, 2, 2], False), ([2, 3, 1, 3, 3], True)])
+def test_max_autotune_follows_the_timings(gpu, monkeypatch, times, fused):
+    """The library's candidate is timed first."""
+    remaining, results = iter(times), []
+    monkeypatch.setattr(Benchmarker, "benchmark", lambda _, call, **__: (results.append(call()), next(remaining))[1])
+    state = torch.get_rng_state()
+    arguments = [torch.empty(ROWS, 32).half(), torch.zeros(8, dtype=torch.int64), torch.empty(32, 16).half()]
+    assert ("_planned" in forward_ops(plain, *arguments, max_autotune=True)) == fused
+    assert len(results) > 2 and torch.equal(torch.get_rng_state(), state)
+    for result in results[1:]:
+        torch.testing.assert_close(result, results[0])
+
+
+@pytest.mark.slow
+def test_max_autotune_on_the_timing_model(gpu):
+    arguments = small()
+    assert_same(torch.compile(plain, mode="max-autotune-no-cudagraphs")(*arguments), plain(*arguments))
+    assert_fused(gpu)
+
+
+def test_internal_error_warns_and_leaves_the_graph(gpu, monkeypatch):
+    monkeypatch.setattr("triton_amd_gather.inductor.fusion._call", None)
+    with pytest.warns(FallbackWarning, match="left mm as it was after an internal error"):
+        ops = forward_ops(lambda x, index, w: x[index] @ w + w[0], *small())
+    assert {"index", "mm", "add"} <= set(ops)
+
+
+class Negate(CustomGraphPass):
+    """Turns relu into neg, so that its work shows in the result."""
+
+    def __call__(self, graph):
+        for node in graph.find_nodes(op="call_function", target=torch.ops.aten.relu.default):
+            node.target = torch.ops.aten.neg.default
+
+    def uuid(self):
+        return "negate"
+
+
+@pytest.mark.parametrize("slot", ["joint_custom_pre_pass", "post_grad_custom_post_pass"])
+@pytest.mark.parametrize("in_options", [False, True])
+def test_users_passes_are_kept(gpu, slot, in_options):
+    arguments, passes = small(), {slot: Negate() if in_options else lambda graph: Negate()(graph)}
+    compiled = torch.compile(lambda *a: F.relu(plain(*a)), options=passes if in_options else None)
+    with torch._inductor.config.patch({} if in_options else passes):
+        assert_same(compiled(*arguments), -plain(*arguments))
+        assert getattr(torch._inductor.config, slot) is (None if in_options else passes[slot])
+    assert_fused(gpu)

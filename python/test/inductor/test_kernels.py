@@ -1,0 +1,94 @@
+"""Inductor's own kernels, and a user's, go through the backend."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+import triton
+import triton.language as tl
+from inductor.graphs import DMA, INSTRUCTIONS, ROWS, K, N, assert_same, indices, on, values
+
+import triton_amd_gather as tag
+
+pytestmark = pytest.mark.archs("gfx1250", "gfx950")
+
+TILE = "BLOCK_K=64, BLOCK_M=64, BLOCK_N=64"
+POINTWISE = {
+    "embedding": (lambda x, index, rows: F.embedding(index, x), "gather"),
+    "index_select": (lambda x, index, rows: x.index_select(0, index), "gather"),
+    "index_put": (lambda x, index, rows: x.index_put((index,), rows), "scatter"),
+    "index_add": (lambda x, index, rows: x.index_add(0, index, rows), "scatter"),
+}
+
+
+@pytest.mark.parametrize("name", POINTWISE)
+def test_pointwise_kernels_are_explained_and_keep_their_registers(gpu, name):
+    function, kind = POINTWISE[name]
+    arguments = on(gpu, values(ROWS, 64), torch.randperm(ROWS)[:16], values(16, 64))
+    compiled = torch.compile(function)
+    assert_same(compiled(*arguments), function(*arguments))
+    [site] = tag.explain(compiled, *arguments)
+    assert (site.kind, site.lowering) == (kind, "stock") and site.reason
+    assert not gpu.sim or not any(launch.copies for launch in gpu.sim.launches)
+
+
+@pytest.mark.simulator_only
+@pytest.mark.parametrize("k", [512, pytest.param(400, marks=pytest.mark.slow)])
+def test_matmul_template_with_a_fused_gather(gpu, k):
+    options = {"max_autotune": True, "max_autotune_gemm_backends": "TRITON"}
+    options |= {"test_configs.autotune_choice_desc_regex": f"{TILE}.*GROUP_M=4.*num_warps=4"}
+    options |= {"benchmark_epilogue_fusion": False}  # or else the timing model decides whether the gather is fused
+    x, index, w = values(ROWS, k), indices(64, low=-ROWS), values(k, 64)
+    compiled = torch.compile(lambda x, index, w: x[index] @ w, options=options)
+    assert_same(compiled(x, index, w), x[index] @ w)
+    [launch] = gpu.sim.launches
+    assert launch.name.startswith("triton_tem")
+    assert [site.lowering for site in tag.explain(compiled, x, index, w)] == [DMA[gpu.arch]]
+    assert any(instruction in launch.asm for instruction in INSTRUCTIONS[gpu.arch])
+
+
+@pytest.mark.slow
+@pytest.mark.simulator_only
+@pytest.mark.archs("gfx950")
+def test_templates_are_tuned_on_the_timing_model(gpu):
+    options = {"max_autotune": True, "max_autotune_gemm_backends": "TRITON"}
+    options |= {"test_configs.autotune_choice_desc_regex": TILE}
+    x, index, w = values(ROWS, 256), indices(64), values(256, 64)
+    assert_same(torch.compile(lambda x, index, w: x[index] @ w, options=options)(x, index, w), x[index] @ w)
+    assert [launch.name[:10] for launch in gpu.sim.launches] in (["triton_tem"], ["triton_poi", "triton_tem"])
+
+
+@triton.jit
+def permuted_matmul(x, index, w, out, ROWS: tl.constexpr, K: tl.constexpr):
+    rows, depth, columns = tl.load(index + tl.arange(0, 32)), tl.arange(0, 32), tl.arange(0, 32)
+    total = tl.zeros((32, 32), tl.float32)
+    for start in range(0, K, 32):
+        a = tl.gather(tl.row_view(x, shape=(ROWS, K), stride=K, start=start, width=32), rows, 0)
+        total = tl.dot(a, tl.load(w + (start + depth)[:, None] * 32 + columns[None, :]), total)
+    tl.scatter(tl.row_view(out, shape=(ROWS, 32), stride=32, width=32), rows, total.to(tl.float16), 0)
+
+
+@pytest.mark.parametrize("config_mode", [None, pytest.param("off", marks=pytest.mark.slow)])
+def test_users_kernel(gpu, config_mode):
+    tag.enable("explicit")
+    kernel = permuted_matmul
+    if config_mode:
+        kernel = triton.autotune([triton.Config({"gather_mode": config_mode})], key=[])(kernel)
+
+    def function(x, index, w):
+        out = x.new_zeros(ROWS, 32)
+        kernel[(1,)](x, index, w, out, ROWS, 128)
+        return out
+
+    x, index, w = on(gpu, values(ROWS, 128), torch.randperm(ROWS)[:32], values(128, 32))
+    compiled = torch.compile(function, fullgraph=True)
+    assert_same(compiled(x, index, w), x.new_zeros(ROWS, 32).index_copy(0, index, x[index] @ w))
+    gather, scatter = tag.explain(compiled, x, index, w)
+    assert (gather.lowering, scatter.kind) == ("stock" if config_mode else DMA[gpu.arch], "scatter")
+
+
+@pytest.mark.archs("gfx950")
+def test_explain_says_when_nothing_was_compiled(gpu):
+    with pytest.raises(ValueError, match="launched no Triton kernel"):
+        tag.explain(torch.add, values(K, N), 1)
+    with pytest.raises(TypeError, match="takes arguments here, not JITFunction"):
+        tag.explain(permuted_matmul, 1)
