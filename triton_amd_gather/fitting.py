@@ -13,7 +13,7 @@ from .descriptors import to_pointers
 from .lowering import tile_scatter
 from .marks import Mark, declined
 from .normalize import normalize_loops
-from .passes import after_stock_passes, loops_with_gathers, lower_gathers
+from .passes import after_stock_passes, loops_with_gathers, lower_gathers, plan_gathers
 from .planning import cost
 from .planning.cost import Footprint
 from .planning.plan import Launch
@@ -75,21 +75,22 @@ class Fitter:
         try:
             for attempt in range(_ATTEMPTS + 1):
                 edited = ir.parse(text)
-                outcome = lower_gathers(edited, self.marks, launch, budget if attempt < _ATTEMPTS else 0)
-                sites = outcome.sites
-                if not outcome.lds_bytes:
+                planned = plan_gathers(edited, self.marks, launch, budget if attempt < _ATTEMPTS else 0)
+                sites = planned.sites
+                if not planned.steps:
                     break
+                lower_gathers(edited, planned, launch)
                 ours = self.with_tile_scatters(self.complete(edited, module.context), sites)
                 footprint = self.look_ahead(ours)
                 if (excess := footprint.lds_bytes - launch.target.lds_bytes) <= 0:
                     break
-                budget = outcome.lds_bytes - excess
+                budget = planned.lds_bytes - excess
         except Exception as error:
             reason = f"internal error, please report it: {type(error).__name__}: {error}"
             message = f"triton_amd_gather fell back to stock Triton after an {reason}"
             warnings.warn(message, FallbackWarning, stacklevel=1)
             return stock([replace(site, lowering="stock", reason=reason) for site in sites])
-        if not outcome.lds_bytes:
+        if not planned.steps:
             return stock(sites)
         if not cost.is_doubtful(footprint, launch):
             return ours

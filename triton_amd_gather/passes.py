@@ -7,17 +7,22 @@ from .marks import Mark, describe, find_marks
 from .pipeline.in_place import build_in_place
 from .pipeline.lds import resolve_addresses
 from .pipeline.ring import build_ring
-from .planning.plan import Launch, Ring
+from .planning.plan import InPlace, Launch, Ring
 from .planning.planner import find_sites, is_scatter, plan
 from .report import Site
 from .verify import verify
 
 
 @dataclass(frozen=True)
-class Outcome:
+class Planned:
     sites: list[Site]
-    lds_bytes: int
-    """The most LDS that one ring or copy takes. Zero if the module is unchanged."""
+    steps: list[tuple[Op, Ring | InPlace]]
+    """Each with its function."""
+
+    @property
+    def lds_bytes(self) -> int:
+        """The most LDS that one ring or copy takes."""
+        return max(step.lds_bytes for _, step in self.steps)
 
 
 def loops_with_gathers(module: Module, marks: list[Mark], mode: str) -> list[Op]:
@@ -27,16 +32,19 @@ def loops_with_gathers(module: Module, marks: list[Mark], mode: str) -> list[Op]
     return list(dict.fromkeys(op for op in around if op.name in ("scf.for", "scf.while")))
 
 
-def lower_gathers(module: Module, marks: list[Mark], launch: Launch, lds_budget: int) -> Outcome:
-    """Rewrite TTGIR in which matrix layouts are chosen and no loop is pipelined yet."""
+def plan_gathers(module: Module, marks: list[Mark], launch: Launch, lds_budget: int) -> Planned:
+    """Recognize and plan, on TTGIR in which matrix layouts are chosen and no loop is pipelined yet."""
     marked = find_marks(module, marks)
     plans = [(f, plan(module, f, find_sites(f, marked, launch.mode), launch, lds_budget)) for f in module.functions()]
     sites = describe(module, (verdict for _, p in plans for verdict in p.verdicts), marks, marked)
-    for function, function_plan in plans:
-        for step in function_plan.steps:
-            transfers = build_ring(step, launch) if isinstance(step, Ring) else build_in_place(step, launch, function)
-            verify(module, transfers, step.lds_bytes, launch)
-    return Outcome(sites, max((step.lds_bytes for _, p in plans for step in p.steps), default=0))
+    return Planned(sites, [(function, step) for function, p in plans for step in p.steps])
+
+
+def lower_gathers(module: Module, planned: Planned, launch: Launch) -> None:
+    """Lower, pipeline and verify."""
+    for function, step in planned.steps:
+        transfers = build_ring(step, launch) if isinstance(step, Ring) else build_in_place(step, launch, function)
+        verify(module, transfers, step.lds_bytes, launch)
 
 
 def after_stock_passes(module: Module) -> None:

@@ -1,34 +1,35 @@
-"""Proves that a tile's masked rows reach no output, so that they may hold anything."""
+"""Finds which of a tile's masked rows reach an output. The others may hold anything."""
 
 from ..ir import Op, Value, element_type, shape_of
 from . import algebra as a
 from .access import RowAccess
 from .consumers import DOTS, Users, is_elementwise
-from .expr import ITERATIONS, ROWS, Expr, walk
+from .expr import ITERATIONS, MEMORY, ROWS, Expr, Leaf, walk
 from .tracing import Tracer, UntraceableError
 
 _MAY_TRAP = ("arith.div", "arith.rem", "arith.fpto", "arith.sh")
 
 
-def masked_rows_are_dropped(access: RowAccess, tracer: Tracer, users: Users) -> bool:
-    """Whether row i of the tile only flows into row i of stores whose masks drop at least the same rows."""
-    wanted = a.conjuncts(access.mask_on(ROWS))
-    if any(condition.deps & ITERATIONS for condition in wanted):
-        return False
-    start = (access.op.result, 1 - access.column_axis)
+def observed_rows(access: RowAccess, tracer: Tracer, users: Users) -> Expr:
+    """A condition on the row, fixed before the loop, that holds for every masked row whose values matter.
+
+    It is less than true only if row i of the tile flows into nothing but row i of masked stores.
+    """
+    if access.mask_on(ROWS).deps & ITERATIONS:
+        return a.TRUE
+    start, observed = (access.op.result, 1 - access.column_axis), a.FALSE
     seen, stack = {start}, [start]
     while stack:
         value, axis = stack.pop()
         for op in users.get(value, ()):
-            if op.name in ("tt.store", "tt.atomic_rmw"):
-                if not _drops(op, value, axis, access.row, wanted, tracer) or any(users.get(r) for r in op.results):
-                    return False
+            if op.name in ("tt.store", "tt.atomic_rmw") and not any(users.get(result) for result in op.results):
+                observed = a.binary("ori", observed, _stored_rows(op, value, axis, access, tracer))
             elif (following := _flow(op, value, axis)) is None:
-                return False
+                return a.TRUE
             else:
                 stack.extend(set(following) - seen)
                 seen.update(following)
-    return True
+    return observed
 
 
 def _flow(op: Op, value: Value, axis: int) -> list[tuple[Value, int]] | None:
@@ -54,23 +55,32 @@ def _flow(op: Op, value: Value, axis: int) -> list[tuple[Value, int]] | None:
     return None
 
 
-def _drops(store: Op, value: Value, axis: int, row: Expr, wanted: list[Expr], tracer: Tracer) -> bool:
+def _stored_rows(store: Op, value: Value, axis: int, access: RowAccess, tracer: Tracer) -> Expr:
+    """A condition that holds for those of the tile's masked rows that `store` may write."""
     shape = shape_of(value.type)
-    if len(store.operands) < 3 or value in store.operands[::2] or len(shape) != 2 or shape[axis] != row.high + 1:
-        return False
+    if len(store.operands) < 3 or value in store.operands[::2] or len(shape) != 2 or shape[axis] != access.rows:
+        return a.TRUE
     # Inside a loop that also holds the store, a value could reach it from an iteration with other indices.
     shared = [op for op in tracer.anchor.ancestors() if op.name in ("scf.for", "scf.while")]
     if shared and (shared[0] not in store.ancestors() or any(map(_carries_tiles, shared))):
-        return False
+        return a.TRUE
     column = a.column_variable(shape[1 - axis])
     try:
-        mask = tracer.element(store.operands[2], (column, row) if axis else (row, column))
+        mask = tracer.element(store.operands[2], (column, access.row) if axis else (access.row, column))
     except UntraceableError:
-        return False
-    has_same_loads = not any(x.op == "load" for x in walk(wanted)) or not tracer.effects.written_between(
-        tracer.anchor, store
-    )
-    return has_same_loads and set(wanted) <= set(a.conjuncts(a.without_hints(mask)))
+        return a.TRUE
+    # The store's conditions are computed early, so they may use only the loads that the tile's own mask makes.
+    own = a.conjuncts(access.mask_on(ROWS))
+    loads = set() if tracer.effects.written_between(tracer.anchor, store) else set(walk(own))
+
+    def is_at_hand(x: Expr) -> bool:
+        if isinstance(x.data, Leaf) and (op := x.data.value.op) is not None:
+            return op not in tracer.around and tracer.effects.position[op] < tracer.effects.position[tracer.anchor]
+        return x.op != "load" or x in loads
+
+    usable = (c for c in a.conjuncts(a.without_hints(mask)) if c.deps & ~MEMORY == ROWS)
+    conditions = [condition for condition in usable if all(map(is_at_hand, walk([condition])))]
+    return a.FALSE if set(own) <= set(conditions) else a.all_of(*conditions)
 
 
 def _carries_tiles(loop: Op) -> bool:

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from ..analysis import algebra as a
 from ..analysis.access import RowAccess
-from ..analysis.expr import ITERATIONS, ROWS, STEPS, Expr, node
+from ..analysis.expr import ITERATIONS, STEPS, Expr, node
 from ..analysis.linear import difference, slope
 from ..analysis.runs import Runs
 from ..planning.layout import log2
@@ -47,8 +47,8 @@ def lower_gather(copy: Copy, launch: Launch, lds: Expr, neighbours: Sequence[Row
         slowly.append(row_by_row(copy, batch.size, batch.lds, batch_row(batch, batch.valid_bits), _load))
         issue.append(If(rows.usable, [*always, *if_long], slowly, is_guard=True))
         count += len(always)
-        if copy.fills_rows and access.mask_on(ROWS) is not a.TRUE:
-            finish.append(If(_is_masked(batch), _zero_rows(copy, launch, batch)))
+        if copy.fills_rows:
+            finish.append(If(a.all_of(_is_masked(batch), batch.observed), _zero_rows(copy, launch, batch)))
     return _transfer(copy, launch, issue, finish, count)
 
 

@@ -33,6 +33,7 @@ class Batch:
     """The LDS address of the first."""
     address: Address
     valid: Expr
+    observed: Expr
 
     @property
     def masked_bits(self) -> Expr:
@@ -107,7 +108,7 @@ def batches(copy: Copy, launch: Launch, lds: Expr) -> list[Batch]:
         at = {access.row: a.total(map(layout.row_at, (lane, wave, a.const(first))), "i32")}
         own = Address(address.base, a.substitute(address.offset, at), address.advance)
         start = a.add(wave_lds(copy, launch, lds), layout.padded(first * layout.row_bytes))
-        found.append(Batch(size, start, own, a.substitute(valid, at)))
+        found.append(Batch(size, start, own, a.substitute(valid, at), a.substitute(copy.observed, at)))
     return found
 
 

@@ -14,11 +14,7 @@ def split_off_full_tiles(ring: Ring, before: Scope, fills: list[Op]) -> list[Op]
     if full is None:
         return [loop]
     count = full.count
-    masks = [
-        a.all_of(c.access.mask_on(ROWS), c.access.mask_on(0))
-        for c in ring.copies
-        if c.engine.name == "tdm_gather" and c.fills_rows
-    ]
+    masks = [a.all_of(c.access.mask_on(ROWS), c.access.mask_on(0)) for c in ring.copies if c.fills_rows]
     masks += [c.access.mask_on(COLUMNS) for c in ring.copies if c.cuts_vectors]
     lasting = [iterations_true(condition, tracer) for mask in masks for condition in a.conjuncts(mask)]
     needs_fills = None in lasting

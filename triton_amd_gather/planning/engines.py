@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from ..analysis.access import Refusal, RowAccess
 from ..analysis.algebra import TRUE
 from ..analysis.consumers import Reader
-from ..analysis.expr import ROWS, walk
+from ..analysis.expr import ROWS, Expr, walk
 from ..analysis.linear import base_and_offset, is_small
 from ..analysis.runs import find_runs
 from ..targets import MAX_WAIT_COUNT, TDM_IN_FLIGHT, TDM_LIST_ROWS
@@ -24,7 +24,7 @@ class Candidate:
     engine: Engine
     readers: tuple[Reader, ...]
     feeds_dot: bool
-    fills_rows: bool
+    observed: Expr
 
 
 def choose_engine(access: RowAccess, launch: Launch) -> Engine | Refusal:
@@ -57,7 +57,7 @@ def lay_out(candidates: Sequence[Candidate], launch: Launch, compact: bool) -> t
             freedom = tdm_freedom(row_bytes, gathered=first.engine.name == "tdm_gather")
         layouts = choose_layouts(rows, row_bytes, element, tuple(c.readers for c in group), freedom, target, compact)
         for c, layout in zip(group, layouts, strict=True):
-            copies[c.access.op] = Copy(c.access, c.engine, layout, c.fills_rows)
+            copies[c.access.op] = Copy(c.access, c.engine, layout, c.observed)
     return tuple(copies[candidate.access.op] for candidate in candidates)
 
 

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from ..analysis.access import RowAccess
-from ..analysis.expr import Expr
+from ..analysis.algebra import FALSE, TRUE
+from ..analysis.expr import ROWS, Expr
 from ..analysis.full_tiles import FullTiles
 from ..analysis.runs import Runs
 from ..analysis.tracing import Tracer
@@ -47,8 +48,12 @@ class Copy:
     access: RowAccess
     engine: Engine
     layout: TileLayout
-    fills_rows: bool = True
-    """False if masked rows are proven to reach no output."""
+    observed: Expr
+    """Which masked rows must read as zero. TDM leaves another row's values in the rest."""
+
+    @property
+    def fills_rows(self) -> bool:
+        return self.engine.name == "tdm_gather" and self.observed is not FALSE and self.access.mask_on(ROWS) is not TRUE
 
     @property
     def cuts_vectors(self) -> bool:

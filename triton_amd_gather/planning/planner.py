@@ -6,9 +6,10 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from ..analysis.access import Refusal, indirect_values, recognize
+from ..analysis.algebra import TRUE
 from ..analysis.consumers import feeds_dot, readers
 from ..analysis.effects import Effects, is_volatile
-from ..analysis.observability import masked_rows_are_dropped
+from ..analysis.observability import observed_rows
 from ..analysis.tracing import REREADS, Tracer, loaded_by
 from ..ir import Module, Op, shape_of
 from ..ir.locations import source_lines
@@ -90,8 +91,8 @@ class _Planner:
         if isinstance(engine, Refusal):
             return engine
         reads = readers(op.result, access.column_axis, self.users, self.module)
-        dropped = engine.name == "tdm_gather" and masked_rows_are_dropped(access, tracer, self.users)
-        return Candidate(access, engine, reads, feeds_dot(op.result, self.users), not dropped)
+        observed = observed_rows(access, tracer, self.users) if engine.name == "tdm_gather" else TRUE
+        return Candidate(access, engine, reads, feeds_dot(op.result, self.users), observed)
 
     def plan_loop(self, loop: Op, gathers: list[Op]) -> tuple[Ring | None, dict[Op, Refusal]]:
         """The loop's ring, if it gets one, and why each gather that is not in it is not."""
@@ -148,7 +149,7 @@ class _Planner:
         if isinstance(access, Refusal):
             return access
         refusal = check_tdm_scatter(access, self.launch.target)
-        return refusal or Candidate(access, Engine("tdm_gather"), readers=(), feeds_dot=False, fills_rows=False)
+        return refusal or Candidate(access, Engine("tdm_gather"), readers=(), feeds_dot=False, observed=TRUE)
 
     def decide(self, op: Op, lowering: str, reason: str) -> None:
         self.verdicts[op] = Verdict(op, lowering, reason)
