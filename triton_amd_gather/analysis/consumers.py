@@ -1,5 +1,6 @@
 """What reads a loaded tile."""
 
+import math
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
@@ -35,10 +36,10 @@ def only_rearranges(op: Op) -> bool:
 
 
 def first_operands(loop: Op, tiles: Collection[Op]) -> list[Value]:
-    """The operands of a loop's first dot that are one of `tiles`, in another layout at most."""
+    """The operands and scales of a loop's first dot that are one of `tiles`, in another layout at most."""
     dot = next((op for op in loop.body.ops if op.name in DOTS), None)
     found = []
-    for operand in dot.operands[:2] if dot else ():
+    for operand in (*dot.operands[:2], *dot.operands[3:]) if dot else ():
         op = operand.op
         while op is not None and op.block is loop.body and only_rearranges(op):
             op = op.operands[0].op
@@ -47,11 +48,11 @@ def first_operands(loop: Op, tiles: Collection[Op]) -> list[Value]:
     return found
 
 
-def operand_bytes(operand: Value, module: Module) -> int | None:
-    """How much of a matrix instruction's operand one wave holds."""
+def operand_bytes(operand: Value, module: Module) -> int:
+    """How much of a dot's operand one wave holds, at most."""
     type = module.expand(operand.type)
     if (layout := _OPERAND.search(type)) is None:
-        return None
+        return math.prod(shape_of(type)) * bit_width(type) // 8
     side, shape = int(layout[1]), shape_of(type)
     if counts := re.search(r"warpsPerCTA = \[(\d+), (\d+)", type):
         waves = int(counts[1 + side])

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from ..analysis.access import Refusal, RowAccess
 from ..targets import SIMDS
-from .plan import Launch, Ring
+from .plan import Copy, Launch, Ring
 
 _FORCE = 'use gather_mode="force" to have it anyway, and time both'
 
@@ -24,10 +24,16 @@ def check_ring(ring: Ring, launch: Launch, feeds_dot: bool, operands_left: int) 
     if operands_left:
         return Refusal(f"another matrix operand of the loop cannot move by DMA, and would lose its prefetch; {_FORCE}")
     total = sum(copy.layout.data_bytes for copy in ring.copies)
-    narrow = sum(copy.layout.data_bytes for copy in ring.copies if 0 < copy.engine.lane_bytes < 16)
+    narrow = sum(copy.layout.data_bytes for copy in ring.copies if _is_narrow(copy, launch))
     if 4 * narrow > total:
         return Refusal(f"{target.arch} would move these rows 4 bytes a lane, where registers take 16; {_FORCE}")
     return None
+
+
+def _is_narrow(copy: Copy, launch: Launch) -> bool:
+    """Narrow loads cost nothing in a tile so small that 16-byte ones would leave threads idle."""
+    is_spread = 16 in launch.target.lane_bytes and copy.layout.data_bytes < 16 * launch.threads
+    return 0 < copy.engine.lane_bytes < 16 and not is_spread
 
 
 @dataclass(frozen=True)

@@ -57,6 +57,6 @@ def _first_reads(ring: Ring, module: Module, launch: Launch) -> tuple[Value, ...
     """All of the first dot's operands or none, as registers allow. Each per-lane load holds an address in one."""
     operands = first_operands(ring.loop, [copy.access.op for copy in ring.copies if not copy.access.other])
     sizes = (operand_bytes(operand, module) for operand in operands)
-    are_small = all(size and size <= _EARLY_VGPRS * 4 * launch.target.wave_size for size in sizes)
+    are_small = all(size <= _EARLY_VGPRS * 4 * launch.target.wave_size for size in sizes)
     lanes = sum(copy.layout.data_bytes // copy.engine.lane_bytes for copy in ring.copies if copy.engine.lane_bytes)
     return tuple(operands) if are_small and lanes <= _EARLY_VGPRS // 4 * launch.threads else ()
