@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from .. import __version__
 from ..compat.versions import require_triton
-from .status import CANNOT_RUN, INTERRUPTED, CannotRunError
+from .status import CANNOT_RUN, INTERRUPTED, CannotRunError, hush_triton
 
 _PROGRAM = "triton-amd-gather"
 _COMMANDS = {
@@ -34,8 +34,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     name = parser.parse_args(argv[:1]).command
     try:
         with warnings.catch_warnings():
-            # Triton 3.9 asks whoever wrote a kernel to choose, and these kernels are not the user's.
-            warnings.filterwarnings("ignore", "TRITON_DEFAULT_FP_FUSION")
+            hush_triton()
             return _run(name, argv[1:])
     except CannotRunError as error:
         print(f"{_PROGRAM} {name}: error: {error}", file=sys.stderr)

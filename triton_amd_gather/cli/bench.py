@@ -5,10 +5,15 @@ Counts are exact and cycles are modelled; both come from the simulator. Time is 
 
 import argparse
 import importlib.util
+import itertools
+import multiprocessing
+import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 from ..simulator import ARCHS
 from . import environment
@@ -16,7 +21,7 @@ from .bench_chart import save_chart
 from .comparison import BENCHMARKS, TILES, Comparison, Variant, compare
 from .options import output_file, select
 from .output import print_table, to_json
-from .status import FAILED, OK, CannotRunError
+from .status import FAILED, OK, CannotRunError, hush_triton
 
 _CHART_FORMATS = (".png", ".svg", ".pdf")
 _LEGEND = """\
@@ -40,8 +45,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="the num_stages that stock tries (default: 2 3 4)",
     )
+    parser.add_argument(
+        "--jobs",
+        type=_positive,
+        default=min(os.cpu_count() or 1, 8),
+        metavar="N",
+        help="processes to simulate in (default: %(default)s); a GPU is always timed from one",
+    )
     parser.add_argument("--json", type=output_file, metavar="FILE", help="write every figure to this file")
     parser.add_argument("--chart", type=_chart_file, metavar="FILE", help=f"draw a chart ({', '.join(_CHART_FORMATS)})")
+
+
+def _positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text} is not a positive integer")
+    return int(text)
 
 
 def _chart_file(text: str) -> Path:
@@ -58,14 +76,16 @@ def run(arguments: argparse.Namespace) -> int:
     archs = list(dict.fromkeys(arguments.arch or ([gpu] if gpu in ARCHS else ARCHS[::-1])))
     header = {"versions": environment.installed_versions(), "mode": arguments.mode, "tiles": TILES, "gpu": gpu}
     results: list[Comparison] = []
-    for arch in archs:
-        for name in names:
-            print(f"[{len(results) + 1}/{len(archs) * len(names)}] {name} on {arch}", file=sys.stderr, flush=True)
-            results.append(compare(name, arch, arguments.mode, arguments.stages, on_gpu=arch == gpu))
-            if arguments.json:  # after each, so that an interrupted run keeps what it has
-                arguments.json.write_text(to_json(**header, results=[_as_json(result) for result in results]))
-        print(f'\n{arch}, gather_mode="{arguments.mode}"\n')
-        _print_comparisons(results[-len(names) :], measured=arch == gpu)
+    cases = [(name, arch, arguments.mode, arguments.stages, arch == gpu) for arch in archs for name in names]
+    print(f"Running {len(cases)} benchmarks.", file=sys.stderr)
+    for result in _compare_all(cases, jobs=1 if gpu in archs else min(arguments.jobs, len(cases))):
+        results.append(result)
+        print(f"[{len(results)}/{len(cases)}] {result.name} on {result.arch}", file=sys.stderr)
+        if arguments.json:  # after each, so that an interrupted run keeps what it has
+            arguments.json.write_text(to_json(**header, results=[_as_json(result) for result in results]))
+        if result.name == names[-1]:
+            print(f'\n{result.arch}, gather_mode="{arguments.mode}"\n')
+            _print_comparisons(results[-len(names) :], measured=result.arch == gpu)
     print(f"\n{_LEGEND}")
     print(f"microseconds  measured on this {gpu}" if gpu in archs else "Nothing here was measured on a GPU.")
     if arguments.chart:
@@ -74,6 +94,14 @@ def run(arguments: argparse.Namespace) -> int:
     for error in errors:
         print(f"FAILED {error}")
     return FAILED if errors else OK
+
+
+def _compare_all(cases: Sequence[tuple[Any, ...]], jobs: int) -> Iterator[Comparison]:
+    if jobs == 1:
+        yield from itertools.starmap(compare, cases)
+        return
+    with ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn"), hush_triton) as pool:
+        yield from pool.map(compare, *zip(*cases, strict=True))
 
 
 def _as_json(result: Comparison) -> dict[str, object]:

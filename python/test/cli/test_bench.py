@@ -52,6 +52,13 @@ def test_a_wrong_result_gets_no_figures(cli, monkeypatch):
     assert status == 1 and "FAILED embedding_bag on gfx950: ours: AssertionError" in out and "-/-/-" in out
 
 
+@pytest.mark.slow
+def test_several_processes_keep_the_order(cli):
+    status, out, err = cli("bench", "--arch", "gfx942", "gfx90a", "--only", "embedding_bag", "--stages", 2, "--jobs", 2)
+    starts = [line.split()[0] for line in out.splitlines() if line.startswith(("gfx", "embedding_bag"))]
+    assert (status, starts) == (0, ["gfx942,", "embedding_bag", "gfx90a,", "embedding_bag"]) and "Warning" not in err
+
+
 def test_every_peer_is_in_the_benchmark():
     assert all(BENCHMARKS[name] == Benchmark(name) for name, _ in PEERS)
 

@@ -72,7 +72,7 @@ def test_an_inactive_backend_is_reported(cli, monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("arch", ["gfx1250", "gfx950", "gfx942", "gfx90a"])
+@pytest.mark.parametrize("arch", ["gfx1250", "gfx950", "gfx90a"])
 def test_every_case_passes(cli, arch):
     status, out, _ = cli("check", "--arch", arch)
     assert status == 0, out

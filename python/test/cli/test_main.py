@@ -25,6 +25,7 @@ def test_help_and_version(cli):
         ("explain missing.py", "--arch"),
         ("explain script.py --arch gfx950 --size 3", "go after --"),
         ("bench --only moe nothing", "nothing is named 'nothing'"),
+        ("bench --jobs 0", "not a positive integer"),
         ("bench --stages 0", "--stages"),
         ("bench --chart chart.txt", ".png"),
         ("bench --json no/where.json", "the folder no does not exist"),
