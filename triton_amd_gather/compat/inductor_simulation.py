@@ -98,6 +98,11 @@ def _time_on_cpu(stock: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     return stock(*args, **kwargs | {"device": "cpu"})
 
 
+def _stream_getter(_: Any, name: str) -> str:
+    """On one line, which is all that torch 2.13 indents in a kernel's benchmark."""
+    return f"{name} = lambda device: 0"
+
+
 def _nothing(*_: Any) -> None:
     pass
 
@@ -135,6 +140,7 @@ _REPLACEMENTS: tuple[tuple[str, str, Any], ...] = (
     ("_dynamo.device_interface", "CpuInterface.maybe_exchange_device", _nothing),
     ("_dynamo.device_interface", "CpuInterface.raise_if_triton_unavailable", _nothing),
     ("_inductor.async_compile", "_worker_compile_triton", _compile_in_worker),
+    ("_inductor.codegen.cpu_device_op_overrides", "CpuDeviceOpOverrides.import_get_raw_stream_as", _stream_getter),
     ("_inductor.runtime.triton_helpers", "set_driver_to_cpu", _nothing),
     ("_inductor.runtime.triton_helpers", "set_driver_to_gpu", _nothing),
 )
