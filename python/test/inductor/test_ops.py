@@ -2,14 +2,26 @@
 
 import pytest
 import torch
-from inductor.graphs import ROWS, K, N, assert_fused, assert_same, fused_launches, indices, on, values, with_gradients
+from inductor.graphs import (
+    DMA,
+    ROWS,
+    K,
+    N,
+    assert_fused,
+    assert_same,
+    fused_launches,
+    indices,
+    on,
+    values,
+    with_gradients,
+)
 from triton.backends.compiler import GPUTarget
 
 import triton_amd_gather as tag
 from triton_amd_gather.compat.offline import compile_for
 from triton_amd_gather.ops.kernel import gather_matmul_kernel
 from triton_amd_gather.ops.matmul import as_problem
-from triton_amd_gather.ops.problem import Tile
+from triton_amd_gather.ops.problem import Tile, default_tile
 from triton_amd_gather.simulator import DeviceAssertionError
 
 pytestmark = pytest.mark.archs("gfx1250", "gfx950")
@@ -117,6 +129,17 @@ def test_result_can_be_changed_in_place():
     x, index, w = everything(torch.float32)[:3]
     actual = with_gradients(lambda *a: gather_matmul(*a).relu_(), x, index, w)
     assert_same(actual, with_gradients(lambda *a: reference(*a).relu(), x, index, w))
+
+
+@pytest.mark.parametrize("arch", DMA)
+@pytest.mark.parametrize(
+    ("m", "n"), [(4096, 1024), *(pytest.param(*sides, marks=pytest.mark.slow) for sides in ((4096, 64), (8, 1024)))]
+)
+def test_large_tiles_keep_dma(arch, m, n):
+    problem, tile = as_problem(values(ROWS, 512), indices(m), values(n, 512).T), default_tile(m, n, 2)
+    _, arguments = problem.launch(tile, torch.empty(m, n).half())
+    options = dict(num_warps=tile.num_warps, num_stages=tile.num_stages, debug=True, sanitize_overflow=False)
+    assert tag.explain(compile_for(gather_matmul_kernel, arch, **arguments, **options))[0].lowering == DMA[arch]
 
 
 @pytest.mark.slow

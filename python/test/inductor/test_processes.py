@@ -71,9 +71,9 @@ for f in compile_fx.compile_fx, TritonKernel.inductor_meta_common, CachingAutotu
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("first", ["triton", "torch._inductor.compile_fx"])
-def test_hooked_with_no_import_of_ours(first):
-    python("-c", f"import {first}\n{HOOKED}")
+def test_hooked_with_no_import_of_ours():
+    """Triton, and so our entry point, is first imported in the middle of a module that we hook."""
+    python("-c", HOOKED)
 
 
 def test_torch_is_not_imported():
