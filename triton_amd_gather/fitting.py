@@ -1,5 +1,6 @@
 """Takes a kernel from TTIR to TTGIR, with our passes among Triton's, and keeps their result only if it fits."""
 
+import itertools
 import re
 import warnings
 from collections.abc import Callable
@@ -35,10 +36,19 @@ class Build:
     """For each later stage that was run early: its input, its output, and the metadata that it left."""
 
 
+@dataclass(frozen=True)
+class _Lowered:
+    build: Build
+    footprint: Footprint
+    depth: int
+
+
 class Fitter:
     def __init__(self, backend: Any, options: Any, metadata: Metadata, marks: list[Mark]) -> None:
         self.backend, self.options, self.metadata, self.marks = backend, options, metadata, marks
         self.mode = options.gather_mode
+        self.sites = declined(marks, "")
+        """The verdicts of the latest plan."""
 
     def stock(self, ttir: TritonModule, sites: list[Site]) -> Build:
         return self.with_tile_scatters(self.backend.make_ttgir(ttir, self.metadata, self.options), sites)
@@ -67,38 +77,46 @@ class Fitter:
         return mlir.from_text(ir.print_module(edited), ttir.context) if changed else ttir
 
     def lower(self, module: TritonModule, stock: Callable[[list[Site]], Build]) -> Build:
-        """Lower copies of `module` within less and less LDS, until the kernel fits."""
-        options = self.options
+        """Ours, unless it fails, has nothing to lower, or compares badly with stock's."""
+        options, text = self.options, mlir.to_generic_text(module)
         launch = Launch(TARGETS[options.arch], options.num_warps, options.num_stages, self.mode)
-        text, budget = mlir.to_generic_text(module), launch.target.lds_bytes
-        sites = declined(self.marks, "")
         try:
-            for attempt in range(_ATTEMPTS + 1):
-                edited = ir.parse(text)
-                planned = plan_gathers(edited, self.marks, launch, budget if attempt < _ATTEMPTS else 0)
-                sites = planned.sites
-                if not planned.steps:
-                    break
-                lower_gathers(edited, planned, launch)
-                ours = self.with_tile_scatters(self.complete(edited, module.context), sites)
-                footprint = self.look_ahead(ours)
-                if (excess := footprint.lds_bytes - launch.target.lds_bytes) <= 0:
-                    break
-                budget = planned.lds_bytes - excess
+            ours = self.within(launch.target.lds_bytes, text, launch, module.context)
+            if ours and launch.mode == "auto" and ours.depth > 2 and cost.is_alone(ours.footprint, launch):
+                ours = self.within(launch.target.lds_bytes // 2, text, launch, module.context) or ours
         except Exception as error:
             reason = f"internal error, please report it: {type(error).__name__}: {error}"
             message = f"triton_amd_gather fell back to stock Triton after an {reason}"
             warnings.warn(message, FallbackWarning, stacklevel=1)
-            return stock([replace(site, lowering="stock", reason=reason) for site in sites])
-        if not planned.steps:
-            return stock(sites)
-        if not cost.is_doubtful(footprint, launch):
-            return ours
-        theirs = stock(sites)
-        if (refusal := cost.check_footprint(footprint, self.look_ahead(theirs), launch)) is None:
-            return ours
-        sites = [s if s.lowering == "stock" else replace(s, lowering="stock", reason=refusal.reason) for s in sites]
+            return stock([replace(site, lowering="stock", reason=reason) for site in self.sites])
+        if ours is None:
+            return stock(self.sites)
+        if not cost.is_doubtful(ours.footprint, launch):
+            return ours.build
+        theirs = stock(ours.build.sites)
+        if (refusal := cost.check_footprint(ours.footprint, self.look_ahead(theirs), launch)) is None:
+            return ours.build
+        sites = [
+            s if s.lowering == "stock" else replace(s, lowering="stock", reason=refusal.reason) for s in theirs.sites
+        ]
         return replace(theirs, sites=sites)
+
+    def within(self, lds_bytes: int, text: str, launch: Launch, context: Any) -> _Lowered | None:
+        """Lower with less and less LDS for the buffers, until the whole kernel takes no more than `lds_bytes`."""
+        budget = lds_bytes
+        for attempt in itertools.count():
+            module = ir.parse(text)
+            planned = plan_gathers(module, self.marks, launch, budget if attempt < _ATTEMPTS else 0)
+            self.sites = planned.sites
+            if not planned.steps:
+                break
+            lower_gathers(module, planned, launch)
+            build = self.with_tile_scatters(self.complete(module, context), planned.sites)
+            footprint = self.look_ahead(build)
+            if footprint.lds_bytes <= lds_bytes:
+                return _Lowered(build, footprint, planned.depth)
+            budget = planned.lds_bytes - (footprint.lds_bytes - lds_bytes)
+        return None
 
     def complete(self, lowered: ir.Module, context: Any) -> TritonModule:
         result = self.finish(mlir.from_text(ir.print_module(lowered), context), lowered=True)

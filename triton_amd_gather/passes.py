@@ -24,6 +24,11 @@ class Planned:
         """The most LDS that one ring or copy takes."""
         return max(step.lds_bytes for _, step in self.steps)
 
+    @property
+    def depth(self) -> int:
+        """Of the deepest ring."""
+        return max(step.depth if isinstance(step, Ring) else 1 for _, step in self.steps)
+
 
 def loops_with_gathers(module: Module, marks: list[Mark], mode: str) -> list[Op]:
     marked = find_marks(module, marks)

@@ -66,7 +66,7 @@ class Expr:
     const (data: the number); var (name, deps, Facts); value (Leaf); table (Leaf; args: position);
     load (args: address, mask; undefined where masked); assume (Facts; args: x); hint (Hint; args: x, coordinate);
     hold (args: x; kept from a tile's issue until its use); call (intrinsic name); vector; pointer (address space);
-    opaque (register class; args: a constant that LLVM must not see).
+    opaque (args: a constant that LLVM must not see).
     """
 
     op: str
@@ -124,9 +124,7 @@ def node(op: str, type: str, args: tuple[Expr, ...] = (), data: Any = None) -> E
             deps = data[1] if op == "var" else MEMORY if op in ("load", "table") else 0
             for arg in args:
                 deps |= arg.deps
-            if op == "opaque" and data == "v":
-                deps |= THREADS
-            elif op == "call" and data.endswith(_ACROSS_LANES):
+            if op == "call" and data.endswith(_ACROSS_LANES):
                 deps = deps & ~THREADS | WAVES
             least, most = type_range(type)
             low, high = _range(op, args, data) or (least, most)

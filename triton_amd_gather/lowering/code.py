@@ -107,9 +107,13 @@ def call(intrinsic: str, type: str, *args: Expr) -> Expr:
     return node("call", type, args, f"llvm.{intrinsic}")
 
 
-def opaque(constant: Expr, registers: Literal["s", "v"] = "s") -> Expr:
-    """A constant that stays in scalar or vector registers, and that LLVM does not fold."""
-    return node("opaque", constant.type, (constant,), registers)
+def opaque(constant: Expr) -> Expr:
+    """A constant that stays in a scalar register, and that LLVM does not fold."""
+    return node("opaque", constant.type, (constant,))
+
+
+VECTOR_ZERO = a.binary("andi", a.variable("thread", THREADS, 1), opaque(a.const(0)))
+"""A zero that stays in a vector register."""
 
 
 def pointer(address: Expr, space: int) -> Expr:

@@ -16,7 +16,7 @@ from ..planning.layout import log2
 from ..planning.plan import Copy, Launch
 from ..targets import TDM_LIST_ROWS
 from .addresses import take_apart
-from .code import If, Repeat, Statement, Threads, Transfer, Zero, opaque, own_bit, read_lane, wait
+from .code import VECTOR_ZERO, If, Repeat, Statement, Threads, Transfer, Zero, own_bit, read_lane, wait
 from .descriptor import Descriptor
 from .short_lists import shortened
 from .tdm_rows import (
@@ -112,7 +112,7 @@ def _by_lanes(_: Expr, x: Expr) -> Expr:
     """Keep a prefetched index in a vector register. LLVM would move it to a scalar one at once, and so wait for it."""
     if x.op != "load" or not x.deps & ITERATIONS:
         return x
-    spread = a.add(x.args[0], a.resize(opaque(a.const(0), "v"), "i64", signed=False))
+    spread = a.add(x.args[0], a.resize(VECTOR_ZERO, "i64", signed=False))
     return read_lane(a.load(x.type, spread, x.args[1]), 0)
 
 

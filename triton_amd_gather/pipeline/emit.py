@@ -65,7 +65,7 @@ class Scope:
             case "call":
                 return builder.intrinsic(x.data, args, x.type).result
             case "opaque":
-                return builder.value("llvm.inline_asm", args, x.type, asm_string='""', constraints=f'"={x.data},0"')
+                return builder.value("llvm.inline_asm", args, x.type, asm_string='""', constraints='"=s,0"')
             case "minui" | "minsi" if x.args[1].op == "const" and x.deps & ITERATIONS and not x.deps & THREADS:
                 # LLVM makes a clamp between two constants a vector instruction, and so all that follows from it.
                 args[1] = self.value(code.opaque(x.args[1])) if x.type == "i32" else args[1]
@@ -124,7 +124,7 @@ class Scope:
                 case code.Call(name, args):
                     self.builder.intrinsic(name, [self.value(arg) for arg in args])
                 case code.Zero(address, size):
-                    data = code.opaque(code.vector(*[a.const(0)] * (size // 4)), "v") if size > 4 else a.const(0)
+                    data = code.vector(*[code.VECTOR_ZERO] * (size // 4)) if size > 4 else a.const(0)
                     operands = [self.value(data), self.value(code.pointer(address, 3))]
                     self.builder.op("llvm.store", operands, alignment=f"{size} : i64")
                 case code.Move(source, destination, size):

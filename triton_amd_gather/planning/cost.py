@@ -47,7 +47,7 @@ class Footprint:
 
 def is_doubtful(ours: Footprint, launch: Launch) -> bool:
     """Whether it is worth compiling stock's kernel too, for `check_footprint`."""
-    return launch.mode != "force" and (ours.spills > 0 or (launch.mode == "auto" and _is_alone(ours, launch)))
+    return launch.mode != "force" and (ours.spills > 0 or (launch.mode == "auto" and is_alone(ours, launch)))
 
 
 def check_footprint(ours: Footprint, stock: Footprint, launch: Launch) -> Refusal | None:
@@ -57,7 +57,7 @@ def check_footprint(ours: Footprint, stock: Footprint, launch: Launch) -> Refusa
         return Refusal(
             f"with DMA the kernel spills {ours.spills} VGPRs, against {stock.spills}; use a smaller tile or more warps"
         )
-    if launch.mode == "auto" and _is_alone(ours, launch) and not _is_alone(stock, launch):
+    if launch.mode == "auto" and is_alone(ours, launch) and not is_alone(stock, launch):
         return Refusal(
             f"with DMA it takes {ours.lds_bytes} bytes of LDS and {ours.vgprs} VGPRs, so that no second workgroup "
             f"shares its compute unit, as one does without; use a smaller tile, or {_FORCE}"
@@ -65,7 +65,8 @@ def check_footprint(ours: Footprint, stock: Footprint, launch: Launch) -> Refusa
     return None
 
 
-def _is_alone(kernel: Footprint, launch: Launch) -> bool:
+def is_alone(kernel: Footprint, launch: Launch) -> bool:
+    """Whether a compute unit holds only one workgroup, which then has no other to hide its stalls behind."""
     target = launch.target
     waves_per_simd = -(-2 * launch.waves // SIMDS)
     return 2 * kernel.lds_bytes > target.lds_bytes or waves_per_simd * kernel.vgprs > target.vgprs
