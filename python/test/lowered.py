@@ -49,9 +49,10 @@ def assert_equal(tensor, expected):
     torch.testing.assert_close(tensor.cpu().double(), expected.double(), rtol=0, atol=0, equal_nan=True)
 
 
-def assert_moved(gpu, compiled, table, by=None, kind="gather"):
+def assert_moved(gpu, compiled, table, by=None, kind="gather", but_for=0):
     """All of `table`'s bytes moved by one lowering of ours: by default, the target's DMA.
 
+    `but_for` bytes may go through registers.
     Stock Triton uses loads to LDS too, so the trace alone would not show that it was ours.
     """
     by, sites = by or dma_of(gpu.arch), tag.explain(compiled)
@@ -59,7 +60,8 @@ def assert_moved(gpu, compiled, table, by=None, kind="gather"):
     if gpu.sim:
         traffic = gpu.sim.launches[-1].traffic(table)
         moved = traffic.read if kind == "gather" else traffic.written
-        assert {mechanism for mechanism, size in moved.items() if size} == {by}, sites
+        assert moved[by] > 0, sites
+        assert sum(moved.values()) - moved[by] <= but_for, (moved, sites)
 
 
 def assert_narrow_rows_moved(gpu, compiled, table):

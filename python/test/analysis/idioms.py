@@ -23,6 +23,7 @@ class Idiom:
     on_the_right: bool = False
     by_lanes: bool = False  # TDM cannot express it, so gfx1250 loads lane by lane.
     overlaps: bool = True
+    cut_bytes: int = 0  # A load to LDS takes whole vectors, so the ends of rows inside one go through registers.
 
 
 IDIOMS: dict[str, Idiom] = {}
@@ -176,6 +177,14 @@ def transposed_after(T, Idx, k, n, s):
     return tl.load(rows_at(T, tl.load(Idx + k + R()), s, 0)).T
 
 
+@idiom(
+    "`[pages, slots, columns]`, reshaped", lambda T, Idx, r, k, n: across(T, Idx[k // 8 + r // 8] % 48 + 1 + r % 8, 0)
+)
+def reshaped_pages(T, Idx, k, n, s):
+    rows = (tl.load(Idx + k // 8 + tl.arange(0, 4)) % 48 + 1)[:, None] + tl.arange(0, 8)[None, :]
+    return tl.load(T + rows[:, :, None] * s + R()[None, None, :]).reshape(32, 32)
+
+
 @idiom("columns wrapped with `%`", lambda T, Idx, r, k, n: T[Idx[r].long()][:, (k + r) % n], n=80, by_lanes=True)
 def wrapped_columns(T, Idx, k, n, s):
     return tl.load(T + tl.load(Idx + R())[:, None] * s + ((k + R()) % n)[None, :])
@@ -211,6 +220,16 @@ def minus_one_mask(T, Idx, k, n, s):
 @idiom("column mask that shrinks", lambda T, Idx, r, k, n: across(T, Idx[r], k) * (r < n - k), n=80)
 def shrinking_column_mask(T, Idx, k, n, s):
     return tl.load(rows_at(T, tl.load(Idx + R()), s, k), mask=R()[None, :] < n - k, other=0.0)
+
+
+@idiom(
+    "column bound that cuts a vector",
+    lambda T, Idx, r, k, n: across(T, Idx[r], k) * (k + r < n),
+    n=83,
+    cut_bytes=32 * 16,
+)
+def odd_column_bound(T, Idx, k, n, s):
+    return tl.load(rows_at(T, tl.load(Idx + R()), s, k), mask=(k + R() < n)[None, :], other=0.0)
 
 
 def _both(other):

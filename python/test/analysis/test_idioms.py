@@ -59,7 +59,7 @@ def test_idiom(gpu, name):
     arguments = (*on(gpu, table, index, w), out, idiom.n, PITCH, idiom.tile, idiom.on_the_right)
     compiled = context.run(gemm[(1,)], *arguments, gather_mode="force")
     assert_equal(out, expected)
-    assert_moved(gpu, compiled, "T", lowering_of(idiom, gpu.arch))
+    assert_moved(gpu, compiled, "T", lowering_of(idiom, gpu.arch), but_for=idiom.cut_bytes)
     if idiom.overlaps:
         assert_overlapped(gpu)
 

@@ -7,6 +7,7 @@ import torch
 import triton
 import triton.language as tl
 from lowered import assert_declined, assert_equal, assert_moved, on, row_numbers, sampled, whole_numbers
+from triton.tools.tensor_descriptor import TensorDescriptor
 
 ROWS, PITCH, COLUMNS, COUNT = 120, 112, 80, 83
 
@@ -114,3 +115,25 @@ def test_a_later_load_sees_the_scattered_rows(gpu):
     compiled = scatter_then_read[(1,)](table, *on(gpu, index, rows), out, gather_mode="force")
     assert_equal(out[index], rows)
     assert_moved(gpu, compiled, "T", kind="scatter")
+
+
+@triton.jit
+def move_by_descriptors(source, target, From, To, columns):
+    origins, places = tl.load(From + tl.arange(0, 32)), tl.load(To + tl.arange(0, 32))
+    for k in range(0, columns, 32):
+        target.scatter(source.gather(origins, k), places, k)
+
+
+@pytest.mark.archs("gfx1250", "gfx942")
+@pytest.mark.parametrize("mode", ["auto", "force"])
+def test_host_descriptors_with_unsorted_rows_out_of_range(gpu, mode):
+    source, expected = whole_numbers(40, PITCH), whole_numbers(40, PITCH, seed=1) + 10
+    origins, places = row_numbers(32, -5, 45), torch.randperm(50, generator=torch.Generator().manual_seed(0))[:32] - 5
+    tables = on(gpu, source, expected.clone())
+    read, kept = (origins >= 0) & (origins < 40), (places >= 0) & (places < 40)
+    expected[places[kept], :COLUMNS] = (source[origins * read] * read[:, None])[kept, :COLUMNS]
+    descriptors = [TensorDescriptor(table, [40, COLUMNS], [PITCH, 1], [1, 32]) for table in tables]
+    compiled = move_by_descriptors[(1,)](*descriptors, *on(gpu, origins, places.int()), COLUMNS, gather_mode=mode)
+    assert_equal(tables[1], expected)
+    if mode == "force":
+        assert_moved(gpu, compiled, tables[0])
