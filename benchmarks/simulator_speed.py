@@ -1,41 +1,44 @@
 """How fast the simulator runs with every check on, and how it scales: python benchmarks/simulator_speed.py
 
-Times are this process's CPU time, after a first launch has compiled and decoded the kernel.
+Times are CPU time, the least of three launches, after a first one has compiled and decoded the kernel.
 """
 
 import argparse
 import time
 import tracemalloc
 from collections.abc import Callable
+from dataclasses import replace
 
 from rich.console import Console
 from rich.table import Table
 
 from triton_amd_gather.simulator import ARCHS, Launch, simulate
-from triton_amd_gather.workloads import PEERS, WORKLOADS, Workload
+from triton_amd_gather.workloads import WORKLOADS, Workload
 
-NAMES = ("moe", "sparse", "paged_decode_p16", "embedding_bag")
+KERNELS = ("moe", "off"), ("moe", "force"), ("sparse", "off"), ("paged_decode_p16", "off"), ("embedding_bag", "off")
 
 
-def launcher(workload: Workload, arch: str) -> Callable[[int], Launch]:
+def launcher(workload: Workload, arch: str, mode: str = "off") -> Callable[[int], Launch]:
     """A function that launches the workload's grid several times over, along the axis that no kernel reads."""
     with simulate(arch):
-        run = workload.run()
+        run = workload.run(gather_mode=mode)
     case = run.case
 
     def launch(repeats: int) -> Launch:
         with simulate(arch) as sim:
-            grid = (*case.grid, 1)[:2]
-            workload.fn[(*grid, repeats)](**{**case.args, **run.tensors}, **case.consts, **workload.options)
+            workload.launch(replace(case, grid=(*(*case.grid, 1)[:2], repeats)), run.tensors, gather_mode=mode)
         return sim.launches[-1]
 
     return launch
 
 
 def seconds(launch: Callable[[int], Launch], repeats: int) -> tuple[float, int]:
-    start = time.process_time()
-    instructions = launch(repeats).instructions
-    return time.process_time() - start, instructions
+    times = []
+    for _ in range(3):
+        start = time.process_time()
+        instructions = launch(repeats).instructions
+        times.append(time.process_time() - start)
+    return min(times), instructions
 
 
 def peak_megabytes(launch: Callable[[int], Launch], repeats: int) -> float:
@@ -51,12 +54,10 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=4, help="copies of each grid in the smaller launch")
     repeats, console = parser.parse_args().repeats, Console()
 
-    speed = Table("kernel", *ARCHS, title="wave-instructions a second")
-    rows = {name: {arch: WORKLOADS[name] for arch in ARCHS} for name in NAMES}
-    rows["moe, Gluon peer"] = {arch: PEERS["moe", arch] for arch in ARCHS if ("moe", arch) in PEERS}
-    for name, workloads in rows.items():
-        timings = {arch: seconds(launcher(workload, arch), repeats) for arch, workload in workloads.items()}
-        speed.add_row(name, *(f"{timings[a][1] / timings[a][0]:,.0f}" if a in timings else "" for a in ARCHS))
+    speed = Table("kernel", "gather_mode", *ARCHS, title="wave-instructions a second")
+    for name, mode in KERNELS:
+        timings = [seconds(launcher(WORKLOADS[name], arch, mode), repeats) for arch in ARCHS]
+        speed.add_row(name, mode, *(f"{instructions / elapsed:,.0f}" for elapsed, instructions in timings))
     console.print(speed)
 
     scaling = Table("workgroups", "wave-instructions", "seconds", "peak MB", title="moe on gfx950")

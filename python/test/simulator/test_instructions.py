@@ -125,6 +125,8 @@ def test_a_malformed_tdm_descriptor(rows, valid):
         ("gfx1250", "v_permlanex16_b32 v2, v0, 0x33333333, 0x33333333", lambda n: 19 if n < 16 else 3),
         ("gfx942", "v_mov_b32 v2, -1\nv_mov_b32_dpp v2, v0 row_shr:2", lambda n: n - 2 if n % 16 >= 2 else -1),
         ("gfx942", "v_mov_b32_sdwa v2, v0 dst_sel:BYTE_2 dst_unused:UNUSED_PAD", lambda n: n << 16),
+        ("gfx1250", "v_cmp_lt_u32_dpp s8, v0, v0 row_xmask:2 row_mask:0x1\nv_mov_b32 v2, s8", lambda n: 0xCCCC),
+        ("gfx1250", "v_cvt_pk_i16_f32 v2, 0xc0300000, 0x7f000000", lambda n: 0x7FFFFFFE),
         ("gfx942", "v_sad_u8 v2, v0, 0x0120, 3", lambda n: abs(n - 32) + 4),
         ("gfx942", "v_sub_u32 v2, v0, 9\nv_sat_pk_u8_i16 v2, v2", lambda n: max(n - 9, 0)),
     ],
@@ -151,3 +153,10 @@ def test_an_inactive_lanes_address_does_not_matter(space):
     y = torch.zeros(1, dtype=torch.int32)
     handwritten.run("gfx942", body, y=y)
     assert y == 7
+
+
+def test_gfx1250_has_a_bf16_constant_only_in_its_upper_half():
+    y = torch.ones(2, dtype=torch.bfloat16)
+    with pytest.warns(RuntimeWarning, match="LLVM miscompiled.*handwritten.py:2.*2.0 reads as zero"):
+        handwritten.run("gfx1250", "v_mov_b32 v1, 0\nv_pk_add_bf16 v2, v1, 2.0\nglobal_store_b32 v1, v2, s[6:7]", y=y)
+    assert y.tolist() == [0, 2]

@@ -11,9 +11,14 @@ ROUNDS = [0, *(pytest.param(n, marks=pytest.mark.slow) for n in range(1, 6))]
 @pytest.mark.parametrize("arch", ARCHS)
 @pytest.mark.parametrize("family", FAMILIES)
 @pytest.mark.parametrize("round_", ROUNDS)
-def test_a_random_kernel_matches_torch(round_, family, arch, tmp_path):
+def test_a_random_kernel_matches_torch(round_, family, arch, tmp_path, recwarn):
     kernel = Kernel(seed=round_ * len(ARCHS) + ARCHS.index(arch))
     FAMILIES[family](kernel, arch)
-    with simulate(arch):
-        kernel.run(tmp_path)
+    try:
+        with simulate(arch):
+            kernel.run(tmp_path)
+    except AssertionError:
+        if any("LLVM miscompiled" in str(warning.message) for warning in recwarn):
+            pytest.xfail("LLVM reads a bf16 constant from the wrong half")
+        raise
     assert kernel.checks

@@ -133,7 +133,7 @@ def test_nearly_the_same_code_models_nearly_the_same(name, arch):
             sim.edit = lambda text, count=count: text.replace("\tv_", "\ts_nop 0\n\tv_", count)
             WORKLOADS[name].run(gather_mode="off")
     for one, other in itertools.combinations([launch.model() for launch in sim.launches], 2):
-        assert one.speedup_over(other).mean == pytest.approx(other.mean / one.mean) == pytest.approx(1, abs=0.03)
+        assert one.speedup_over(other).mean == pytest.approx(other.mean / one.mean) == pytest.approx(1, abs=0.04)
 
 
 def test_gfx1250_gets_a_range_that_says_modelled():

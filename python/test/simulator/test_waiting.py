@@ -11,6 +11,7 @@ from triton.experimental.gluon.language.amd.gfx1250 import mbarrier, tdm
 from triton_amd_gather.simulator import ARCHS, HazardError, UnsupportedError, simulate
 
 every_arch = pytest.mark.parametrize("arch", ARCHS)
+keeps_volatile = pytest.mark.skipif(triton.__version__.startswith("3.8"), reason="Triton 3.8 ignores volatile on AMD")
 
 
 @triton.jit
@@ -49,7 +50,7 @@ def rotate(X, Y, Arrived, VOLATILE: tl.constexpr):
 
 
 @every_arch
-@pytest.mark.parametrize("volatile", [False, True])
+@pytest.mark.parametrize("volatile", [False, pytest.param(True, marks=keeps_volatile)])
 def test_a_barrier_across_the_grid(arch, volatile):
     x, y = torch.zeros(2, 11, dtype=torch.int32)
     with simulate(arch):

@@ -349,7 +349,7 @@ for _byte in range(4):
     define(f"cvt_f32_ubyte{_byte}", "f32 u32", lambda a, shift=8 * _byte: a >> shift & 255)
 for _to, _from in (("f16", "f32"), ("bf16", "f32")):
     define(f"cvt_pk_{_to}_{_from}", "u32 f32 f32", lambda a, b, to=DTYPES[_to]: join_halves(a.astype(to), b.astype(to)))
-for _to, _from in (("u16", "u32"), ("i16", "i32")):
+for _to, _from in (("u16", "u32"), ("i16", "i32"), ("u16", "f32"), ("i16", "f32")):
     define(
         f"cvt_pk_{_to}_{_from}",
         f"u32 {_from} {_from}",

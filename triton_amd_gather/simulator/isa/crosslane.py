@@ -58,10 +58,12 @@ class Dpp:
 
         return moved
 
+    def writes(self, w: Wave) -> Any:
+        return self.enabled if self.zero_fill else self.enabled & self._valid(w)
+
     def result(self, write: Write) -> Write:
         def masked(w: Wave, value: Array) -> None:
-            active = w.active
-            enabled = self.enabled if self.zero_fill else self.enabled & self._valid(w)
+            active, enabled = w.active, self.writes(w)
             w.active = enabled if active is None else enabled & active
             write(w, value)
             w.active = active

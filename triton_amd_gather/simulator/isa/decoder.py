@@ -2,6 +2,7 @@
 
 import functools
 import re
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -217,8 +218,15 @@ class Decoder:
             number = self.view(operand, kind, byte)
             return lambda w: w.v[number]
         if not operand.file and operand.text != "src_scc":
-            # gfx1250 reads a bf16 inline constant as the fp32 one (LLVM's BF16InlineConstFromUpperFP32).
+            # gfx1250 reads a bf16 inline constant as the fp32 one (llvm/llvm-project#209861).
             encoding = "f32" if kind == "bf16" and not self.machine.gfx9 else kind
+            if encoding != kind and "." in operand.text and not byte:
+                warnings.warn(
+                    f"LLVM miscompiled {self.operation.instruction}: gfx1250 keeps a bf16 constant in the upper half, "
+                    f"so {operand.text} reads as zero here and on the hardware. Do this step in fp32",
+                    RuntimeWarning,
+                    stacklevel=1,
+                )
             value = splat(constant_bits(operand, encoding) >> shift, kind, lanes)
             return lambda w: value
         read = self.scalar(operand)

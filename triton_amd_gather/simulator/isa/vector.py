@@ -157,13 +157,13 @@ def compare(d: Decoder, to_exec: str, relation: str, kind: str) -> Run:
     test = float_class if relation == "class" else float_comparison(relation)
     second = kind if relation != "class" else "u16" if kind == "f16" else "u32"
     lanewise = Lanewise(d, d.operands[-2:], (kind, second))
-    a, b = lanewise.sources
-    if lanewise.dpp:
-        raise UnsupportedError("a comparison with DPP is not modelled")
+    (a, b), dpp = lanewise.sources, lanewise.dpp
     writes = [d.scalar_result(target) for target in d.operands[:-2] + [d.exec] * bool(to_exec)]
 
     def run(w: Wave) -> None:
         bits = lane_bits(test(a(w), b(w))) & w.exec
+        if dpp:  # a lane that DPP switches off compares false
+            bits &= lane_bits(dpp.writes(w))
         for write in writes:
             write(w, bits)
 
