@@ -14,7 +14,7 @@ _PROGRAM = "triton-amd-gather"
 _COMMANDS = {
     "demo": "run a gather GEMM on each target, stock beside ours",
     "explain": "run a script on the simulator, and say what became of each gather and scatter",
-    "bench": "compare stock, ours and hand-written Gluon over the workloads",
+    "bench": "compare stock, ours and Gluon peers over the workloads",
     "check": "test the results, and the lowering's assumptions about the hardware",
 }
 

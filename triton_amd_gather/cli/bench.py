@@ -1,4 +1,4 @@
-"""Put stock Triton at its best num_stages, our lowering and a hand-written Gluon peer side by side.
+"""Put stock Triton at its best num_stages, our lowering and a Gluon peer side by side.
 
 Counts are exact and cycles are modelled; both come from the simulator. Time is measured only on an AMD GPU.
 """
