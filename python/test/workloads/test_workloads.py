@@ -1,0 +1,59 @@
+"""Every workload is right on every target in every mode, and under force its tables move by DMA."""
+
+import pytest
+import triton
+from lowered import ARCHS, assert_moved, assert_overlapped
+
+import triton_amd_gather as tag
+from triton_amd_gather.modes import MODES
+from triton_amd_gather.workloads import PEERS, WORKLOADS
+
+SCATTERED = ("C", "Out")
+FEED_NO_DOT = ("index_select", "embedding_bag", "embedding_bag_range3", "scatter", "scatter_add", "scatter_desc")
+ALWAYS = {  # The rest of the matrix takes turns, or is `slow`.
+    *((name, arch, "force") for name in ("moe", "sparse") for arch in ARCHS),
+    *(("moe_explicit", arch, "explicit") for arch in ARCHS),
+    ("scatter", "gfx1250", "force"),
+}
+
+
+def matrix():
+    for number, name in enumerate(WORKLOADS):
+        sample = {(ARCHS[number % 4], "force"), (ARCHS[(number + 1) % 2], "auto")}
+        for arch in ARCHS:
+            for mode in MODES:
+                is_quick = (name, arch, mode) in ALWAYS or ((arch, mode) in sample and "prefill" not in name)
+                # test_stock_binary.py shows that `explicit` is `off` for a kernel with none of our calls.
+                if mode != "explicit" or name == "moe_explicit":
+                    yield pytest.param(arch, name, mode, marks=() if is_quick else pytest.mark.slow)
+
+
+def stock_leans_on_the_tdm_bound(arch, name, mode):
+    has_tdm_gather = arch == "gfx1250" and not triton.__version__.startswith("3.8")
+    return has_tdm_gather and "desc" in name and mode in ("off", "explicit")
+
+
+@pytest.mark.parametrize("arch, name, mode", matrix())
+def test_workload(gpu, name, mode):
+    workload = WORKLOADS[name]
+    if stock_leans_on_the_tdm_bound(gpu.arch, name, mode) and gpu.sim:
+        with pytest.raises(tag.HazardError) as hazard:
+            workload.run(gather_mode=mode)
+        assert hazard.value.kind == "tdm_order"
+        return
+    run = workload.run(gpu.device, gather_mode=mode)
+    run.check()
+    if mode == "force" or (mode == "explicit" and name == "moe_explicit"):
+        for table in workload.gathered:
+            if table not in SCATTERED:
+                assert_moved(gpu, run.kernel, table)
+            elif gpu.arch == "gfx1250" and mode == "force" and name != "scatter_add":
+                assert_moved(gpu, run.kernel, table, kind="scatter")
+        if workload.gathered and name not in FEED_NO_DOT:
+            assert_overlapped(gpu)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name, arch", PEERS)
+def test_peer(gpu, name):
+    PEERS[name, gpu.arch].run(gpu.device).check()
