@@ -1,22 +1,19 @@
 """Adds our calls to `triton.language`.
 
 The backend entry point runs in the middle of `import triton`, when importing `triton.language` would be circular. So
-the calls are added by a one-shot import hook, as soon as Triton has imported that module itself.
+the calls are added as soon as Triton has imported that module itself.
 """
 
 import ast
 import functools
 import hashlib
 import importlib
-import importlib.util
-import sys
 import warnings
 from collections.abc import Callable
-from importlib.machinery import ModuleSpec
 from pathlib import Path
-from types import ModuleType
 from typing import Any, TypeVar
 
+from triton_amd_gather.compat.imports import when_imported
 from triton_amd_gather.compat.versions import is_supported
 
 _LANGUAGE = "triton.language"
@@ -34,39 +31,7 @@ def builtin(function: Function) -> Function:
 
 def install() -> None:
     """Extend `triton.language`, now or once it is imported. Calling this again does nothing."""
-    language = sys.modules.get(_LANGUAGE)
-    if language is not None:
-        _extend(language)
-    elif not any(isinstance(finder, _AfterImport) for finder in sys.meta_path):
-        sys.meta_path.insert(0, _AfterImport())
-
-
-class _AfterImport:
-    """Finds `triton.language` the usual way, and has its loader extend the module after running it."""
-
-    searching = False
-
-    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
-        if name != _LANGUAGE or self.searching:
-            return None
-        self.searching = True
-        try:
-            spec = importlib.util.find_spec(name)
-        finally:
-            self.searching = False
-        if spec is None or spec.loader is None:
-            return spec
-        loader: Any = spec.loader
-        execute = loader.exec_module
-
-        def execute_and_extend(module: ModuleType) -> None:
-            loader.exec_module = execute
-            sys.meta_path.remove(self)
-            execute(module)
-            _extend(module)
-
-        loader.exec_module = execute_and_extend
-        return spec
+    when_imported(_LANGUAGE, _extend)
 
 
 def _extend(language: Any) -> None:
