@@ -145,12 +145,13 @@ def test_dma_brings_no_bank_conflicts(gpu, name):
 
 
 @pytest.mark.parametrize("arch", [pytest.param(a, marks=[pytest.mark.slow] * (a != "gfx942")) for a in ARCHS])
-@pytest.mark.parametrize("mode", ["auto", "force"])
+@pytest.mark.parametrize("mode", ["off", "auto", "force"])
 def test_a_tile_that_just_fits_in_stock_still_fits(gpu, mode):
     """meta-pytorch/tritonbench#765. Stock holds both operands once, in most of LDS; a ring would hold them twice."""
     rows, block, n = {"gfx1250": (256, 256, 128), "gfx950": (128, 256, 128)}.get(gpu.arch, (128, 128, 128))
     table, index = whole_numbers(50, 2 * block).to(gpu.device), row_numbers(rows, 0, 50)
-    check_gemm(gpu, table, index, block=block, n=n, num_warps=8, gather_mode=mode)
+    stages = 1 if gpu.arch in ("gfx1250", "gfx950") else 2  # There, stock's own pipeline would take two buffers.
+    check_gemm(gpu, table, index, block=block, n=n, num_warps=8, num_stages=stages, gather_mode=mode)
 
 
 @pytest.mark.simulator_only
