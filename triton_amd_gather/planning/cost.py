@@ -11,9 +11,13 @@ _FORCE = 'use gather_mode="force" to have it anyway, and time both'
 NO_OVERLAP = Refusal(f"DMA would only add a trip through LDS, with no matrix work to overlap; {_FORCE}")
 
 
-def suits_tdm(access: RowAccess, launch: Launch) -> bool:
-    """TDM works row by row, while one per-lane load covers 32 narrow rows. AMD's aiter moves scale rows that way."""
-    return access.row_bytes > 16 or access.rows == 1 or launch.mode == "force"
+def suits_tdm(access: RowAccess, launch: Launch, is_gather: bool, lane_bytes: int) -> bool:
+    """TDM works row by row, while one per-lane load covers many narrow rows. AMD's aiter moves scale rows that way.
+
+    Under `auto`, a dense tile also leaves the engine to the gather if its rows are under a 128-byte line.
+    """
+    least = 128 if launch.mode == "auto" and not is_gather and lane_bytes == 16 else 32
+    return access.row_bytes >= least or access.rows == 1 or launch.mode == "force"
 
 
 def check_ring(ring: Ring, launch: Launch, feeds_dot: bool, operands_left: int) -> Refusal | None:
@@ -27,7 +31,16 @@ def check_ring(ring: Ring, launch: Launch, feeds_dot: bool, operands_left: int) 
     narrow = sum(copy.layout.data_bytes for copy in ring.copies if _is_narrow(copy, launch))
     if 4 * narrow > total:
         return Refusal(f"{target.arch} would move these rows 4 bytes a lane, where registers take 16; {_FORCE}")
+    if _stock_pipelines_too(ring, launch) and 4 * total > target.lds_bytes:
+        return Refusal(f"stock pipelines this loop by DMA too, and may do better with tiles this large; {_FORCE}")
     return None
+
+
+def _stock_pipelines_too(ring: Ring, launch: Launch) -> bool:
+    """Stock's pipeliner gives plain loads DMA on gfx950, and falls short only where their indices are in the loop."""
+    accesses = [copy.access for copy in ring.copies]
+    is_plain = all(access.op.name == "tt.load" and not access.loads_indices_in_loop for access in accesses)
+    return is_plain and launch.target.has_buffer_to_lds and launch.stages > 1
 
 
 def _is_narrow(copy: Copy, launch: Launch) -> bool:

@@ -27,10 +27,11 @@ class Candidate:
     observed: Expr
 
 
-def choose_engine(access: RowAccess, launch: Launch) -> Engine | Refusal:
+def choose_engine(access: RowAccess, launch: Launch, is_gather: bool) -> Engine | Refusal:
     refusal = check_tdm(access) if launch.target.has_tdm else None
     width = lane_bytes(access, launch.target, launch.threads)
-    if launch.target.has_tdm and refusal is None and (isinstance(width, Refusal) or cost.suits_tdm(access, launch)):
+    prefers_tdm = isinstance(width, Refusal) or cost.suits_tdm(access, launch, is_gather, width)
+    if launch.target.has_tdm and refusal is None and prefers_tdm:
         size = launch.rows_per_wave(access)
         # A run needs no index list, and the row bound masks it. Runs shorter than a list would take more instructions.
         while (runs := find_runs(access, size)) is None and size > TDM_LIST_ROWS:

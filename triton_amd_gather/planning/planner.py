@@ -56,11 +56,13 @@ class _Planner:
     def __init__(self, module: Module, function: Op, launch: Launch, lds_budget: int) -> None:
         self.module, self.launch, self.budget = module, launch, lds_budget
         self.effects, self.users = Effects(function), function.users()
+        self.sites: set[Op] = set()
         self.verdicts: dict[Op, Verdict] = {}
 
     def run(self, sites: list[Op]) -> Plan:
         loops: dict[Op | None, list[Op]] = {}
         stand_ins = [self.as_rows(site) for site in sites]
+        self.sites.update(stand_ins)
         for op in stand_ins:
             loops.setdefault(None if is_scatter(op) else _loop_of(op), []).append(op)
         rings, singles = [], []
@@ -87,7 +89,7 @@ class _Planner:
         access = recognize(op, tracer, ranks)
         if isinstance(access, Refusal):
             return access
-        engine = choose_engine(access, self.launch)
+        engine = choose_engine(access, self.launch, is_gather=op in self.sites)
         if isinstance(engine, Refusal):
             return engine
         reads = readers(op.result, access.column_axis, self.users, self.module)

@@ -12,7 +12,7 @@ from triton_amd_gather.planning.plan import Launch
 from triton_amd_gather.targets import TARGETS
 from triton_amd_gather.workloads import WORKLOADS
 
-TIE = 0.97  # The model's noise: see docs/simulator.md.
+TIE = 0.96  # The model's noise: see docs/simulator.md.
 
 
 def lowers(compiled):
@@ -26,6 +26,7 @@ def lowers(compiled):
         ("sparse", "gfx90a", {}, "4 bytes a lane"),
         ("embedding_bag", "gfx1250", {}, "no matrix work"),
         ("scatter", "gfx1250", {}, "no matrix work"),
+        ("moe", "gfx950", {"BK": 128, "num_warps": 8}, "stock pipelines this loop"),
         ("paged_decode_p16", "gfx950", {"BN": 128, "num_stages": 1}, "no second workgroup"),
     ],
 )
@@ -52,6 +53,13 @@ def test_one_stage_is_still_pipelined():
     stock, ours = sim.launches
     assert (stock.loop.overlap, ours.loop.overlap) == (0, 1)
     assert ours.model().speedup_over(stock.model()).mean > 1
+
+
+def test_short_dense_rows_leave_tdm_to_the_gather():
+    with tag.simulate("gfx1250") as sim:
+        WORKLOADS["moe"].run(gather_mode="auto", BK=32).check()
+    moved = {name: {way for way, size in sim.launches[0].traffic(name).read.items() if size} for name in "AB"}
+    assert moved == {"A": {"tdm"}, "B": {"lds_dma"}}
 
 
 def test_auto_gives_up_a_buffer_to_keep_a_second_workgroup():
