@@ -7,11 +7,10 @@ from .ir import Module, Op
 from .ir.locations import location, named, names
 from .planning.plan import Verdict
 from .planning.planner import is_scatter
-from .report import Site
+from .report import SITE_MARK, Site
 
-ATTRIBUTE = "amd_gather.site"
 DESCRIPTOR_OPS = ("tt.descriptor_gather", "tt.descriptor_scatter")
-_MEMORY_OPS = ("tt.load", "tt.store", "tt.atomic_rmw", "tt.atomic_cas")
+_MEMORY_OPS = ("tt.load", "tt.store", "tt.atomic_rmw")
 
 
 @dataclass(frozen=True)
@@ -26,12 +25,12 @@ def place_marks(module: Module, descriptors_too: bool) -> list[Mark]:
     marks: list[Mark] = []
     for op in module.op.nested():
         pointer = op.operands[0].op if op.name in _MEMORY_OPS else None
-        if (pointer and ATTRIBUTE in pointer.attributes) or (descriptors_too and op.name in DESCRIPTOR_OPS):
+        if (pointer and SITE_MARK in pointer.attributes) or (descriptors_too and op.name in DESCRIPTOR_OPS):
             kind = "gather" if op.name in ("tt.load", "tt.descriptor_gather") else "scatter"
-            marks.append(Mark(f"{ATTRIBUTE}.{len(marks)}", kind, location(module, op)))
+            marks.append(Mark(f"{SITE_MARK}.{len(marks)}", kind, location(module, op)))
             op.loc = named(marks[-1].name, op.loc)
     for op in module.op.nested():
-        op.attributes.pop(ATTRIBUTE, None)
+        op.attributes.pop(SITE_MARK, None)
     return marks
 
 

@@ -3,6 +3,9 @@
 from dataclasses import dataclass
 from typing import Any
 
+SITE_MARK = "amd_gather.site"
+"""The attribute on the pointers of an explicit call."""
+
 
 class FallbackWarning(RuntimeWarning):
     """The lowering failed inside, and the kernel was compiled as stock Triton would. Please report it."""

@@ -9,7 +9,8 @@ from .compat import mlir, stock_passes
 from .compat.mlir import TritonModule
 from .descriptors import to_pointers
 from .fitting import Fitter, Metadata
-from .marks import ATTRIBUTE, DESCRIPTOR_OPS, Mark, declined, place_marks
+from .marks import DESCRIPTOR_OPS, Mark, declined, place_marks
+from .report import SITE_MARK
 from .targets import TARGETS
 
 
@@ -27,7 +28,7 @@ class Stages:
     def ttir(self, module: TritonModule, metadata: Metadata, options: Any) -> TritonModule:
         text = module.str_nodebug()
         descriptors = self.mode in ("auto", "force") and any(name in text for name in DESCRIPTOR_OPS)
-        if ATTRIBUTE in text or descriptors:
+        if SITE_MARK in text or descriptors:
             source = ir.parse(mlir.to_generic_text(module))
             self.marks = place_marks(source, descriptors)
             if descriptors:  # stock hands their indices to TDM as they come, out-of-range ones too

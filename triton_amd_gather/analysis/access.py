@@ -10,7 +10,7 @@ from .bounds import share_loads
 from .effects import cache_modifier, is_volatile
 from .expr import COLUMNS, ITERATIONS, ROWS, Expr, trailing_zeros, walk
 from .scalars import sources
-from .tracing import REREADS, Tracer, UntraceableError, loaded_by
+from .tracing import REREADS, Read, Tracer, UntraceableError, loaded_by
 from .vectors import group_start, step_in_group
 
 
@@ -121,15 +121,15 @@ def _by_rows(op: Op, tracer: Tracer, other: Value | None, streaming: bool) -> Ro
         if shape[axis] == 1:
             continue
         row, column = a.row_variable(shape[1 - axis]), a.column_variable(shape[axis])
-        read = tracer.read(op, ((row, column) if axis else (column, row))[-rank:])
-        mask = share_loads(read.mask, column)
-        address = a.given(share_loads(read.address, column), mask)
+        at = ((row, column) if axis else (column, row))[-rank:]
+        address, mask = _address_and_mask(tracer.trusting.read(op, at), column)
         if step_in_group(address, column, 2) != size:
             continue
         counts = [count for count in (16, 8, 4, 2, 1) if count * size <= 16 and count <= shape[axis]]
         aligned = next(n for n in counts if n == 1 or _is_aligned_vector(address, column, n, size))
         masked = next(n for n in counts if n == 1 or step_in_group(mask, column, n) == 0)
-        address, mask = a.without_hints(address), a.without_hints(mask)
+        if tracer.trusting is not tracer:
+            address, mask = _address_and_mask(tracer.read(op, at), column)
         element = element_type(type)
         return RowAccess(op, element, axis, row, column, address, mask, other, streaming, aligned * size, masked * size)
     if 1 in shape:
@@ -137,6 +137,11 @@ def _by_rows(op: Op, tracer: Tracer, other: Value | None, streaming: bool) -> Ro
     return Refusal(
         "no dimension is known to be contiguous in memory; make the column stride 1, and use one index for a whole row"
     )
+
+
+def _address_and_mask(read: Read, column: Expr) -> tuple[Expr, Expr]:
+    mask = share_loads(read.mask, column)
+    return a.given(share_loads(read.address, column), mask), mask
 
 
 def _is_aligned_vector(address: Expr, column: Expr, count: int, size: int) -> bool:

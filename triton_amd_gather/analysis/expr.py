@@ -88,7 +88,7 @@ class Expr:
 
     @property
     def cannot_wrap(self) -> bool:
-        """Whether the range is proven. An expression that may overflow is given its type's whole range."""
+        """Whether the last operation cannot overflow. One that may is given its type's whole range."""
         low, high = type_range(self.type)
         return self.low > low or self.high < high >> self.zeros << self.zeros
 

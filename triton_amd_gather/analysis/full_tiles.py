@@ -25,7 +25,7 @@ def find_full_tiles(tracer: Tracer, needed: Collection[Op]) -> FullTiles | None:
             continue
         at = (a.row_variable(shape[0]), a.column_variable(shape[-1]))[: len(shape)]
         try:
-            holds = iterations_true(a.without_hints(tracer.element(op.result, at)), tracer)
+            holds = iterations_true(tracer.element(op.result, at), tracer)
         except (UntraceableError, RecursionError):
             continue
         if holds is not None:

@@ -17,7 +17,7 @@ def split(x: Expr, deps: int) -> tuple[Expr, Expr]:
         if y.op in ("addi", "subi"):
             (a, b), (c, d) = map(of, y.args)
             parts[y] = binary(y.op, a, c), binary(y.op, b, d)
-        elif y.op == "muli" and not y.args[0].deps & y.args[1].deps & deps:
+        elif y.op == "muli" and not all(arg.deps & deps for arg in y.args):
             factor, moving = sorted(y.args, key=lambda arg: arg.deps & deps)
             fixed, rest = of(moving)
             parts[y] = mul(fixed, factor), mul(rest, factor)
@@ -54,11 +54,24 @@ def _slope(x: Expr, slopes: list[Expr | None], deps: int) -> Expr | None:
             return resize(a, x.type)
         case "extsi" | "extui", [Expr() as a]:
             inner = x.args[0]
-            exact = inner.low >= 0 if x.op == "extui" else inner.cannot_wrap
+            exact = _moves_without_wrapping(inner, deps) and (x.op == "extsi" or inner.low >= 0)
             return resize(a, x.type) if exact or (deps != ITERATIONS and inner.bits >= 32) else None
         case "select", [_, Expr() as a, Expr() as b] if not x.args[0].deps & deps:
             return select(x.args[0], a, b)
     return None
+
+
+def _moves_without_wrapping(x: Expr, deps: int) -> bool:
+    """Whether no step from the variable up to `x` can overflow. The range of a loop's counter is taken as given."""
+    stack, seen = [x], {x}
+    while stack:
+        y = stack.pop()
+        if y.op not in ("var", "extsi", "extui") and not y.cannot_wrap:
+            return False
+        fresh = {arg for arg in y.args if arg.deps & deps and y.op != "assume"} - seen
+        seen |= fresh
+        stack += fresh
+    return True
 
 
 def narrow(x: Expr) -> Expr:

@@ -72,13 +72,17 @@ def _stored_rows(store: Op, value: Value, axis: int, access: RowAccess, tracer: 
     # The store's conditions are computed early, so they may use only the loads that the tile's own mask makes.
     own = a.conjuncts(access.mask_on(ROWS))
     loads = set() if tracer.effects.written_between(tracer.anchor, store) else set(walk(own))
+    position, needed = tracer.effects.position, set(walk([access.address, access.mask]))
+    blocks = {tracer.effects.function.body, *(op.block for op in (tracer.anchor, *tracer.around))}
 
     def is_at_hand(x: Expr) -> bool:
-        if isinstance(x.data, Leaf) and (op := x.data.value.op) is not None:
-            return op not in tracer.around and tracer.effects.position[op] < tracer.effects.position[tracer.anchor]
+        if isinstance(x.data, Leaf) and x not in needed:
+            value, op = x.data.value, x.data.value.op
+            is_earlier = op is None or (op not in tracer.around and position[op] < position[tracer.anchor])
+            return value.block in blocks and is_earlier
         return x.op != "load" or x in loads
 
-    usable = (c for c in a.conjuncts(a.without_hints(mask)) if c.deps & ~MEMORY == ROWS)
+    usable = (c for c in a.conjuncts(mask) if c.deps & ~MEMORY == ROWS)
     conditions = [condition for condition in usable if all(map(is_at_hand, walk([condition])))]
     return a.FALSE if set(own) <= set(conditions) else a.all_of(*conditions)
 

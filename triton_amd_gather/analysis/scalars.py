@@ -1,6 +1,7 @@
 """What is known about a scalar that generated code reads as it is."""
 
 import re
+from collections.abc import Callable
 
 from ..ir import Block, Op, Value, bit_width, pointee
 from ..ir.syntax import parse_dictionary, split_list
@@ -48,29 +49,47 @@ def sources(value: Value) -> list[Value]:
     return []
 
 
-def leaf(value: Value) -> Leaf:
+def leaf(value: Value, trusts_hints: bool) -> Leaf:
     counts = value.op is not None and value.op.name in ("tt.get_program_id", "tt.get_num_programs")
-    return Leaf(value, _zeros(value, {}), 0 if counts else None, hints(value, "tt.pointer_range") == [32])
+    return Leaf(value, _zeros(value, trusts_hints), 0 if counts else None, hints(value, "tt.pointer_range") == [32])
 
 
-def _zeros(value: Value, known: dict[Value, int]) -> int:
-    """Low zero bits. A cycle starts from "all", which is sound as no rule here loses a zero that all inputs have."""
-    if value in known:
-        return known[value]
-    known[value] = 64
-    op, zeros = value.op, 0
+def _zeros(value: Value, trusts_hints: bool) -> int:
+    """Low zero bits. The values of a cycle start with all, and lose some in each round until none changes."""
+    known: dict[Value, int] = {}
+    seen: set[Value] = set()
+
+    def of(x: Value) -> int:
+        if x not in seen:
+            seen.add(x)
+            # The launcher checks what the kernel's arguments claim. Any other hint is only the author's word.
+            claims = hints(x, "tt.divisibility") if trusts_hints or x.op is None else []
+            natural = element_bytes(x.type) if pointee(x.type) else 1
+            known[x] = min(max(_derived_zeros(x, of), *map(trailing_zeros, (natural, *claims))), 64)
+        return known.get(x, 64)
+
+    while True:
+        before = dict(known)
+        seen.clear()
+        of(value)
+        if known == before:
+            return known[value]
+
+
+def _derived_zeros(value: Value, of: Callable[[Value], int]) -> int:
+    op = value.op
     if inputs := sources(value):
-        zeros = min(_zeros(source, known) for source in inputs)
-    elif op is not None and op.name == "arith.constant":
-        zeros = trailing_zeros(number) if (number := literal(op)) is not None else 0
-    elif op is not None and op.name == "arith.muli":
-        zeros = sum(_zeros(operand, known) for operand in op.operands)
-    elif op is not None and op.name == "tt.addptr":
-        pointer, offset = (_zeros(operand, known) for operand in op.operands)
-        zeros = min(pointer, offset + trailing_zeros(element_bytes(value.type)))
-    elif op is not None and op.name.partition(".")[2] in _ALIKE and value.type[0] in "i!":
+        return min(map(of, inputs))
+    if op is None:
+        return 0
+    if op.name == "arith.constant":
+        return trailing_zeros(number) if (number := literal(op)) is not None else 0
+    if op.name == "arith.muli":
+        return sum(map(of, op.operands))
+    if op.name == "tt.addptr":
+        pointer, offset = map(of, op.operands)
+        return min(pointer, offset + trailing_zeros(element_bytes(value.type)))
+    if op.name.partition(".")[2] in _ALIKE and value.type[0] in "i!":
         operands = op.operands[1:] if op.name == "arith.select" else op.operands
-        zeros = min(_zeros(operand, known) if operand.type[0] in "i!" else 0 for operand in operands)
-    natural = trailing_zeros(element_bytes(value.type)) if pointee(value.type) else 0
-    known[value] = max(zeros, natural, *map(trailing_zeros, hints(value, "tt.divisibility")))
-    return known[value]
+        return min(of(operand) if operand.type[0] in "i!" else 0 for operand in operands)
+    return 0

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 from ..ir import Block, Op, Value, element_type, pointee, shape_of
 from . import algebra as a
@@ -16,6 +17,7 @@ from .vectors import step_in_group
 Coordinates = tuple[Expr, ...]
 REREADS = ("tt.gather", "tt.reshape")
 """Ops that pick elements of a loaded tile, and so can be a load themselves."""
+_HINTS = ("divisibility", "contiguity", "constancy")
 _TRANSPARENT = ("ttg.convert_layout", "tt.bitcast", "tt.ptr_to_int", "tt.int_to_ptr")
 
 
@@ -49,8 +51,8 @@ class Tracer:
     ahead of time. Otherwise the anchor's own operands are at hand, and what cannot be recomputed is read from them.
     """
 
-    def __init__(self, anchor: Op, effects: Effects) -> None:
-        self.anchor, self.effects = anchor, effects
+    def __init__(self, anchor: Op, effects: Effects, trusts_hints: bool = False) -> None:
+        self.anchor, self.effects, self.trusts_hints = anchor, effects, trusts_hints
         self.around = set(anchor.ancestors())
         self.visible = {block for op in (anchor, *self.around) for block in _region_of(op)}
         self.memo: dict[tuple[Value, Coordinates], Expr] = {}
@@ -63,6 +65,15 @@ class Tracer:
             start, end, step = (self.element(bound) for bound in anchor.operands[:3])
             whole = a.binary("divui", a.sub(a.sub(end, start), 1), step if step.low > 0 else _nonzero(step))
             self.trips = a.select(a.compare("slt", start, end), a.add(whole, 1), 0)
+
+    @cached_property
+    def trusting(self) -> Tracer:
+        """A tracer that believes `tl.multiple_of` and its kin. Its expressions choose vector widths, and never run.
+
+        Stock uses hints for no more than that, so kernels with loose ones work there, and have to work here.
+        """
+        has_hints = any(f"tt.{name}" in op.attributes for op in self.effects.position for name in _HINTS)
+        return Tracer(self.anchor, self.effects, trusts_hints=True) if has_hints else self
 
     def element(self, value: Value, at: Coordinates = ()) -> Expr:
         at = tuple(a.const(0) if size == 1 else x for size, x in zip(shape_of(value.type), at, strict=True))
@@ -84,6 +95,8 @@ class Tracer:
             assert source is not None
             if op.name == "tt.gather":
                 axis, index = op.integer("axis"), a.resize(self.element(op.operands[1], at), "i32", signed=False)
+                # An index outside the tile gives any value, but reads no memory outside it.
+                index = a.low_bits(index, trailing_zeros(shape_of(source.result.type)[axis]))
                 read = self.read(source, (*at[:axis], index, *at[axis + 1 :]))
             else:
                 read = self.read(source, _source_coordinates(op, at))
@@ -106,7 +119,7 @@ class Tracer:
 
     def _as_it_is(self, value: Value, at: Coordinates) -> Expr:
         if not at:
-            return node("value", scalar_type(value.type), data=leaf(value))
+            return node("value", scalar_type(value.type), data=leaf(value, self.trusts_hints))
         return node("table", scalar_type(value.type), (a.total(at, "i32"),), Leaf(value))
 
     def _trace(self, value: Value, at: Coordinates) -> Expr:
@@ -205,9 +218,9 @@ class Tracer:
 
     def _hinted(self, value: Value, at: Coordinates, x: Expr) -> Expr:
         """`x` with what `tl.multiple_of` and its kin promise about `value`."""
-        if value.op is None or not value.op.attributes or x.op == "const":
+        if not self.trusts_hints or value.op is None or not value.op.attributes or x.op == "const":
             return x
-        divisors, runs, repeats = (hints(value, f"tt.{name}") for name in ("divisibility", "contiguity", "constancy"))
+        divisors, runs, repeats = (hints(value, f"tt.{name}") for name in _HINTS)
         if not at and divisors:
             zeros = trailing_zeros(divisors[0])
             if pointee(value.type):
@@ -219,6 +232,8 @@ class Tracer:
                 divisor, run, repeat = (n[axis % len(n)] if n else 1 for n in (divisors, runs, repeats))
                 # Triton's divisibility speaks only of the first element of each contiguous run.
                 contiguous = run > 1 or step_in_group(x, along, 2) == unit
+                if not contiguous and any(y.op == "table" for y in walk([x], along.deps)):
+                    divisor = 1  # Triton may see runs in a value that we only read
                 hint = Hint(trailing_zeros(divisor), unit * contiguous, run, repeat)
                 x = node("hint", x.type, (x, along), hint)
         return x

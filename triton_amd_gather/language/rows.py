@@ -24,8 +24,7 @@ from triton_amd_gather.language.arguments import (
     is_python_int,
 )
 from triton_amd_gather.language.view import RowView
-
-SITE_MARK = "amd_gather.site"
+from triton_amd_gather.report import SITE_MARK
 
 
 @dataclass(frozen=True)

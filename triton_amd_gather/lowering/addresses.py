@@ -62,7 +62,7 @@ def buffer(base: Expr, records: Expr) -> Expr:
 def buffer_load(load: Expr) -> Expr | None:
     """A masked index load from a small table, as a buffer load: that needs no branch."""
     address, mask = load.args
-    base, offset = base_and_offset(a.without_hints(address))
+    base, offset = base_and_offset(address)
     if not is_small(base) or load.bits < 8:
         return None
     lowered, end = bias(base, BUFFER_REACH, 1), a.const(-load.bits // 8)

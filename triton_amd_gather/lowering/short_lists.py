@@ -58,7 +58,13 @@ def shortened(rows: IndexList, batch: Batch, access: RowAccess) -> IndexList:
 def _factors(x: Expr) -> tuple[Expr, Expr]:
     """The factor of `x` that differs between lanes, and the low 32 bits of the product of the others."""
     step = a.const(1)
-    while x.op == "extsi" or (x.op == "muli" and not x.args[0].deps & x.args[1].deps & THREADS):
+    while _is_product(x):
         x, *others = sorted(x.args, key=lambda arg: not arg.deps & THREADS)
         step = a.mul(step, a.resize(others[0], "i32")) if others else step
     return x, step
+
+
+def _is_product(x: Expr) -> bool:
+    if x.op == "extsi":
+        return x.args[0].bits >= 32  # a narrower product wraps where the offset does not
+    return x.op == "muli" and not x.args[0].deps & x.args[1].deps & THREADS

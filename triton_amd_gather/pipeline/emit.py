@@ -60,7 +60,7 @@ class Scope:
                 element = a.mul(x.args[0], max(x.bits // 8, 1))
                 address = builder.value("arith.addi", [self.root.table(x.data.value), self.value(element)], "i32")
                 return _read(builder, builder.value("llvm.inttoptr", [address], "!llvm.ptr<3>"), x.type)
-            case "assume" | "hint" | "hold":
+            case "assume" | "hold":
                 return args[0]
             case "call":
                 return builder.intrinsic(x.data, args, x.type).result

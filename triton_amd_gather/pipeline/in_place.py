@@ -1,8 +1,9 @@
 """A copy that nothing overlaps: issue it, wait for it, go on."""
 
 from ..analysis import algebra as a
+from ..analysis.expr import walk
 from ..ir import Builder, Op
-from ..lowering.code import Transfer, wait
+from ..lowering.code import Transfer, expressions, wait
 from ..lowering.transfers import lower
 from ..planning.plan import InPlace, Launch
 from . import lds
@@ -19,13 +20,16 @@ def build_in_place(step: InPlace, launch: Launch, function: Op) -> list[Transfer
     # DMA is not ordered with other memory instructions: earlier writes, and for a scatter reads, must be done.
     lds.barrier(builder, global_too=step.after_writes or stored)
     scope = Scope(builder, launch.target)
+    if stored and (loads := [x for x in walk(expressions(transfer.issue)) if x.op == "load"]):
+        for load in loads:  # the rows may land on their own indices, so every wave has those before any stores
+            scope.pinned(scope.value(load))
+        lds.barrier(builder)
     scope.run([*transfer.issue, wait(transfer.counter, 0), *transfer.finish])
     lds.barrier(builder)
     scope.release_tables(builder)
-    if stored:
-        builder.op("ttg.local_dealloc", [tile])
-        op.replace_with(builder.ops)
-    else:
-        op.replace_with([*builder.ops, op])
+    block = op.block
+    op.replace_with(builder.ops if stored else [*builder.ops, op])
+    if not stored:
         lds.read_instead(copy, tile, function.users())
+    lds.release(tile, block, not_before=builder.ops[-1])
     return [transfer]

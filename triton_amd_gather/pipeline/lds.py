@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from ..analysis import algebra as a
 from ..analysis.consumers import only_rearranges
 from ..analysis.expr import Expr, Leaf, node
-from ..ir import Builder, Module, Op, Value, tensor_type
+from ..ir import Block, Builder, Module, Op, Value, tensor_type
 from ..ir.syntax import quote, split_list
 from ..lowering.code import SLOT
 from ..planning.plan import Copy
@@ -57,10 +57,13 @@ def resolve_addresses(module: Module) -> None:
     Triton lowers a buffer to a struct of its address and one offset for each dimension, so a cast to that struct
     cancels. This runs last because Triton's pointer canonicalization rejects any such cast that it meets.
     """
+    unclaimed: dict[Block, Value] = {}
     for op in list(module.op.nested()):
-        if op.name == "ttg.local_alloc":
-            buffer = op.result
+        if op.name == "ttg.local_alloc" and not op.operands:
+            unclaimed[op.block] = op.result
         elif op.get("intrin") == quote(_ADDRESS):
+            assert op.block in unclaimed, "Triton moved or removed a buffer that DMA writes"
+            buffer = unclaimed.pop(op.block)
             builder = Builder(op.loc)
             offsets = ", i32" * split_list(buffer.type[len("!ttg.memdesc<") : -1])[0].count("x")
             struct = builder.value("builtin.unrealized_conversion_cast", [buffer], f"!llvm.struct<(ptr<3>{offsets})>")
@@ -73,6 +76,18 @@ def allocate(builder: Builder, copy: Copy, depth: int) -> tuple[Value, Expr]:
     buffer = builder.value("ttg.local_alloc", [], tile_type(copy, copy.access.column_axis, *[depth] * (depth > 1)))
     start = node("value", "i32", data=Leaf(address_of(builder), zeros=4, low=0))
     return buffer, a.add(start, a.mul(SLOT, copy.layout.bytes)) if depth > 1 else start
+
+
+def release(tile: Value, block: Block, not_before: Op) -> None:
+    """Free `tile` after its last use. That also keeps Triton from dropping a buffer that it sees no use of."""
+    views, last = {tile}, not_before
+    for op in block.ops[block.ops.index(not_before) :]:
+        if views.intersection(op.operands):
+            last = op
+            views.update(op.results if op.name == "ttg.memdesc_trans" else ())
+    builder = Builder(last.loc)
+    builder.op("ttg.local_dealloc", [tile])
+    last.replace_with([last, *builder.ops])
 
 
 def read_instead(copy: Copy, tile: Value, users: Mapping[Value, list[Op]]) -> None:

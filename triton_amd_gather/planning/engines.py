@@ -66,7 +66,7 @@ def uses_buffer_form(access: RowAccess, launch: Launch) -> bool:
     return launch.target.has_buffer_to_lds and is_small(base_and_offset(access.address)[0])
 
 
-def deepest_ring(candidates: Sequence[Candidate], launch: Launch) -> int:
+def deepest_ring(candidates: Sequence[Candidate | Copy], launch: Launch) -> int:
     """The most buffers that the wait counters can keep busy."""
     tdm = lanes = 0
     for candidate in candidates:

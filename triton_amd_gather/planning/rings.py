@@ -39,7 +39,11 @@ def with_vectors(ring: Ring, vectors: Iterable[Candidate], launch: Launch, budge
     """A matrix layout repeats a vector across lanes, which LDS serves in fewer instructions, and with no latency."""
     for vector in vectors:
         larger = replace(ring, copies=(*ring.copies, *lay_out([vector], launch, compact=True)))
-        if vector.access.row_bytes >= 16 and larger.lds_bytes <= budget:
+        if (
+            vector.access.row_bytes >= 16
+            and larger.lds_bytes <= budget
+            and deepest_ring(larger.copies, launch) >= ring.depth
+        ):
             ring = larger
     return ring
 
