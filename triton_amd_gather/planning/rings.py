@@ -39,11 +39,8 @@ def with_vectors(ring: Ring, vectors: Iterable[Candidate], launch: Launch, budge
     """A matrix layout repeats a vector across lanes, which LDS serves in fewer instructions, and with no latency."""
     for vector in vectors:
         larger = replace(ring, copies=(*ring.copies, *lay_out([vector], launch, compact=True)))
-        if (
-            vector.access.row_bytes >= 16
-            and larger.lds_bytes <= budget
-            and deepest_ring(larger.copies, launch) >= ring.depth
-        ):
+        fits = larger.lds_bytes <= budget and deepest_ring(larger.copies, launch) >= ring.depth
+        if fits and vector.access.row_bytes >= 16:
             ring = larger
     return ring
 
