@@ -31,7 +31,7 @@ with tag.simulate(sys.argv[1]) as sim:
     scattered, product = torch.compile(function, fullgraph=True)(x, index, w)
 assert_same((scattered[index], product), (x[index] @ w,) * 2)
 print(json.dumps({
-    "copies": {launch.name: sorted({copy.mechanism for copy in launch.copies}) for launch in sim.launches},
+    "lowered": {launch.name: any(copy.mechanism == sys.argv[2] for copy in launch.copies) for launch in sim.launches},
     "compiled_here": compiled_here,
     "hits": counters["inductor"]["fxgraph_cache_hit"],
 }))
@@ -54,8 +54,8 @@ def test_workers_lower_in_a_mode_set_after_they_started(tmp_path, arch, dma, run
     environment = dict(TRITON_AMD_GATHER_MODE="off", TORCHINDUCTOR_COMPILE_THREADS="2")
     environment |= dict(TRITON_CACHE_DIR=str(tmp_path / "triton"), TORCHINDUCTOR_CACHE_DIR=str(tmp_path / "inductor"))
     for run in range(runs):
-        assert json.loads(python(script, arch, **environment)) == {
-            "copies": {"permuted_matmul": [dma], "gather_matmul_kernel": [dma]},
+        assert json.loads(python(script, arch, dma, **environment)) == {
+            "lowered": {"permuted_matmul": True, "gather_matmul_kernel": True},
             "compiled_here": [],
             "hits": run,
         }

@@ -33,7 +33,7 @@ def stock_leans_on_the_tdm_bound(arch, name, mode):
     return has_tdm_gather and "desc" in name and mode in ("off", "explicit")
 
 
-@pytest.mark.parametrize("arch, name, mode", matrix())
+@pytest.mark.parametrize("arch, name, mode", list(matrix()))
 def test_workload(gpu, name, mode):
     workload = WORKLOADS[name]
     if stock_leans_on_the_tdm_bound(gpu.arch, name, mode) and gpu.sim:
