@@ -15,7 +15,6 @@ MECHANISMS = ("tdm", "lds_dma", "register", "scalar")
 # Storages lie 256 GiB apart, so an overrun never lands in a neighbour as it could on the host.
 _SPACING = 1 << 38
 _LINE = 1 << 32
-_PAGE = 4096
 CONSTANT_BASE = 1 << 30  # the kernel's data sections
 SCRATCH_BASE = 1 << 36  # gfx90a reaches its spill slots through a buffer descriptor with this base
 SHARED_APERTURE = 3 << 36
@@ -97,11 +96,10 @@ class GlobalMemory:
         region = next((region for region in self.regions if region.storage == storage), None)
         if region is None:
             base = (self._bases[-1] + self.regions[-1].size) // _SPACING * _SPACING if self.regions else 0
-            base += _SPACING + 16 * _LINE
+            # Triton specializes on 16-byte alignment. Beyond that a storage starts a cache line, as GPU allocations do.
+            base += _SPACING + 16 * _LINE + storage.address % 16
             if self._straddle:
-                base -= (address - storage.address + extent // 2) // 16 * 16 - storage.address % 16
-            else:
-                base += storage.address % _PAGE
+                base -= (address - storage.address + extent // 2) // 16 * 16
             region = self._add(Region(name, base, storage, self._whole_dwords))
         return region.base + address - storage.address
 

@@ -2,6 +2,7 @@
 
 import itertools
 
+import numpy as np
 import pytest
 import torch
 from triton.experimental import gluon
@@ -134,6 +135,22 @@ def test_nearly_the_same_code_models_nearly_the_same(name, arch):
             WORKLOADS[name].run(gather_mode="off")
     for one, other in itertools.combinations([launch.model() for launch in sim.launches], 2):
         assert one.speedup_over(other).mean == pytest.approx(other.mean / one.mean) == pytest.approx(1, abs=0.04)
+
+
+def test_the_hosts_addresses_do_not_move_the_model():
+    def placed(array, shift):
+        room = np.empty(array.nbytes + 256, np.uint8)
+        moved = room[-room.ctypes.data % 128 + shift :][: array.nbytes].view(array.dtype).reshape(array.shape)
+        return torch.from_numpy(moved).copy_(torch.from_numpy(array))
+
+    workload = WORKLOADS["moe"]
+    case = workload.make()
+    arrays = {name: value for name, value in case.args.items() if isinstance(value, np.ndarray)}
+    with simulate("gfx950") as sim:
+        for shift in (0, 64):
+            workload.launch(case, {name: placed(array, shift) for name, array in arrays.items()})
+    aligned, shifted = (launch.model().cycles for launch in sim.launches)
+    assert aligned == shifted
 
 
 def test_gfx1250_gets_a_range_that_says_modelled():
