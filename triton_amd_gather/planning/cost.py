@@ -31,8 +31,11 @@ def check_ring(ring: Ring, launch: Launch, feeds_dot: bool, operands_left: int) 
     narrow = sum(copy.layout.data_bytes for copy in ring.copies if _is_narrow(copy, launch))
     if 4 * narrow > total:
         return Refusal(f"{target.arch} would move these rows 4 bytes a lane, where registers take 16; {_FORCE}")
-    if _stock_pipelines_too(ring, launch) and 4 * total > target.lds_bytes:
-        return Refusal(f"stock pipelines this loop by DMA too, and may do better with tiles this large; {_FORCE}")
+    if _stock_pipelines_too(ring, launch):
+        if 4 * total > target.lds_bytes:
+            return Refusal(f"stock pipelines this loop by DMA too, and may do better with tiles this large; {_FORCE}")
+        if any(0 < copy.engine.lane_bytes < 16 for copy in ring.copies):
+            return Refusal(f"stock pipelines this loop by DMA too, and does as well with rows this narrow; {_FORCE}")
     return None
 
 
