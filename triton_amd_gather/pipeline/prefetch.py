@@ -21,6 +21,11 @@ class Staged:
         return range(self.oldest, self.lead)
 
     @property
+    def is_global_load(self) -> bool:
+        """Whether this is a load that needs nothing from LDS."""
+        return self.expr.op == "load" and not any(x.op == "table" for x in walk([self.expr]))
+
+    @property
     def may_repeat(self) -> bool:
         """Whether, past the loop's end, this load can simply be the last iteration's again."""
         return not any(x.op == "load" for x in walk(self.expr.args, ITERATIONS))
@@ -42,7 +47,20 @@ def stage(issue: Iterable[Expr], finish: Iterable[Expr], distance: int) -> list[
     return staged[::-1]
 
 
-_CHEAP = ("tt.splat", "tt.broadcast", "tt.expand_dims", "tt.addptr", "tt.make_range", "tt.load")
+_ADDRESSING = ("tt.splat", "tt.broadcast", "tt.expand_dims", "tt.addptr", "tt.make_range")
+_CHEAP = (*_ADDRESSING, "tt.load")
+_IN_THE_WORKGROUP = (*_ADDRESSING, "tt.trans", "ttg.convert_layout", "ttg.local_alloc", "ttg.local_load")
+
+
+def start_early(ops: list[Op], loop: Op) -> None:
+    """Put the first index loads right after the last load before `loop`, so that both are awaited together."""
+    needed = {operand.op for op in ops for inner in (op, *op.nested()) for operand in inner.operands}
+    place = loop
+    for op in reversed(loop.block.ops[: loop.block.ops.index(loop)]):
+        if op in needed or not (op.name in _IN_THE_WORKGROUP or op.name.startswith(("arith.", "math."))):
+            break
+        place = op
+    place.replace_with([*ops, place])
 
 
 def register_loads(loop: Op, replaced: Collection[Op]) -> list[Op]:

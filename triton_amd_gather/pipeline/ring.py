@@ -1,5 +1,6 @@
 """Software-pipelines a loop over a ring of LDS buffers.
 
+    load the first indices, beside the kernel's own loads before the loop
     issue tiles 0 .. depth - 2
     for n:
         wait for this wave's part of tile n, and zero its masked rows
@@ -22,6 +23,7 @@ from ..planning.plan import Copy, Launch, Ring
 from . import lds
 from .emit import Scope, keep_rolled
 from .full_tiles import split_off_full_tiles
+from .prefetch import start_early
 from .schedule import schedule
 
 
@@ -50,8 +52,8 @@ class _RingBuilder:
 
     def build(self) -> None:
         loop, before = self.loop, self.before
-        lds.barrier(before.builder, global_too=self.ring.after_writes)  # the buffers may lie where other data was
-        state = [before.value(a.const(0, self.tracer.iteration.type)), before.value(a.const(0)), *self.prologue()]
+        first_values = self.prologue()
+        state = [before.value(a.const(0, self.tracer.iteration.type)), before.value(a.const(0)), *first_values]
         arguments = [loop.body.add_argument(value.type, loop.loc) for value in state]
         loop.operands += state
         for value in state:
@@ -71,15 +73,24 @@ class _RingBuilder:
     def prologue(self) -> list[Value]:
         """Issue the first tiles, and return the first values of `carried`."""
         before, tracer = self.before, self.tracer
-        tiles = []
+        if self.ring.after_writes:
+            lds.barrier(before.builder, global_too=True)
+        tiles, first = [], len(before.builder.ops)
         for number in range(max([self.distance, *(staged.lead for staged in self.work.staged)])):
             iteration = a.const(number, tracer.iteration.type)
             bindings = {tracer.iteration: iteration, tracer.live: a.compare("slt", iteration, tracer.trips)}
             bindings[SLOT] = a.const(number)
             tiles.append(before.inside(before.builder, {name: before.value(x) for name, x in bindings.items()}))
-        for staged in self.work.staged:
-            for tile in tiles[: staged.lead]:
-                tile.value(staged.expr)
+        ahead = [(tile, staged) for staged in self.work.staged for tile in tiles[: staged.lead]]
+        if not self.ring.after_writes:
+            for tile, staged in ahead:
+                if staged.is_global_load:
+                    tile.value(staged.expr)
+            start_early(before.builder.ops[first:], self.loop)
+            del before.builder.ops[first:]
+            lds.barrier(before.builder)  # the buffers may lie where other data was
+        for tile, staged in ahead:
+            tile.value(staged.expr)
         for tile in tiles[: self.distance]:
             tile.run(self.work.first_issue)
         return [tiles[lead].value(x) for x, lead in self.carried]

@@ -7,6 +7,7 @@ import pytest
 from lowered import ARCHS, assert_declined, dma_of
 
 import triton_amd_gather as tag
+from triton_amd_gather.compat.versions import triton_version
 from triton_amd_gather.planning.cost import Footprint, check_footprint
 from triton_amd_gather.planning.plan import Launch
 from triton_amd_gather.targets import TARGETS
@@ -27,6 +28,7 @@ def lowers(compiled):
         ("embedding_bag", "gfx1250", {}, "no matrix work"),
         ("scatter", "gfx1250", {}, "no matrix work"),
         ("moe", "gfx950", {"BK": 128, "num_warps": 8}, "stock pipelines this loop"),
+        ("mxfp4", "gfx950", {}, "rows this narrow"),
         ("paged_decode_p16", "gfx950", {"BN": 128, "num_stages": 1}, "no second workgroup"),
     ],
 )
@@ -53,6 +55,14 @@ def test_one_stage_is_still_pipelined():
     stock, ours = sim.launches
     assert (stock.loop.overlap, ours.loop.overlap) == (0, 1)
     assert ours.model().speedup_over(stock.model()).mean > 1
+
+
+def test_the_first_indices_load_while_the_query_does():
+    with tag.simulate("gfx950") as sim:
+        WORKLOADS["paged_prefill_p16"].run(gather_mode="auto").check()
+    opcodes = [step.operation.instruction.opcode for step in sim.launches[0].traces[0].waves[0].steps()]
+    query_in_lds = next(n for n, opcode in enumerate(opcodes) if opcode.startswith("ds_write"))
+    assert opcodes.index("buffer_load_dword") < query_in_lds
 
 
 def test_short_dense_rows_leave_tdm_to_the_gather():
@@ -92,7 +102,7 @@ def test_auto_is_not_modelled_slower_than_stock(name, arch):
         for mode in ("off", "auto"):
             workload.run(gather_mode=mode).check()
     stock, ours = sim.launches
-    assert ours.model().speedup_over(stock.model()).mean >= TIE
+    assert ours.model().speedup_over(stock.model()).mean >= (1 if triton_version() == (3, 9) else TIE)
 
 
 @pytest.mark.outside
