@@ -57,3 +57,9 @@ def test_our_lowering_equals_stock():
     print(outcomes)
     assert outcomes["DMA"] >= 0.4 * EXAMPLES, outcomes
     assert outcomes["stock fails"] <= 0.05 * EXAMPLES + 1, outcomes
+
+
+def test_zeros_land_before_a_barrier_whose_wait_llvm_would_delete():
+    """An iteration that skips its dot leaves the zeros of masked rows pending across the loop's back edge."""
+    took_dma, _ = check(Spec(arch="gfx90a", columns=256, branch="loaded", table="over 2 GiB", row_mask="negative"))
+    assert took_dma

@@ -12,6 +12,7 @@ from typing import Literal
 from ..analysis import algebra as a
 from ..analysis.expr import STEPS, THREADS, WAVES, Expr, Facts, node
 from ..planning.plan import Copy, Launch
+from ..targets import Target
 
 SLOT = a.variable("slot", STEPS, 63)
 """The ring buffer that a tile goes to."""
@@ -154,6 +155,14 @@ def wait(counter: Counter, outstanding: int) -> Call:
         return Call(f"llvm.amdgcn.s.wait.{counter}cnt", (a.const(outstanding, "i16"),))
     # gfx9's s_waitcnt has vmcnt in bits 15:14 and 3:0. The ones between leave the other counters alone.
     return Call("llvm.amdgcn.s.waitcnt", (a.const(outstanding >> 4 << 14 | 0xF70 | outstanding & 15),))
+
+
+def wait_for_accesses(target: Target, global_too: bool) -> list[Call]:
+    """Waits for this wave's ordinary LDS accesses, and for its global ones too if asked."""
+    if target.has_tdm:
+        counters = ("load", "store", "ds") if global_too else ("ds",)
+        return [Call(f"llvm.amdgcn.s.wait.{counter}cnt", (a.const(0, "i16"),)) for counter in counters]
+    return [Call("llvm.amdgcn.s.waitcnt", (a.const(0x70 if global_too else 0xC07F),))]  # lgkmcnt is in bits 11:8
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,8 @@ from ..planning.layout import log2
 from ..targets import Target
 from . import lds
 
+_LOCAL, _ALL = 1, 31  # address spaces of `ttg.barrier`
+
 
 class Scope:
     """Emits into one block. What no iteration changes goes to the outermost scope, before the loop."""
@@ -115,7 +117,7 @@ class Scope:
             elif bit_width(tensor.type) == 1:
                 value = builder.value("arith.extui", [tensor], str(replace(type, element="i8")))
             self.tables[tensor] = lds.store_plainly(builder, value)
-            lds.barrier(builder)
+            self.barrier()
         return self.tables[tensor][1]
 
     def run(self, statements: Sequence[code.Statement]) -> None:
@@ -138,6 +140,15 @@ class Scope:
                 case code.Repeat(counter, body):
                     self.nest("scf.for", [self.value(a.const(n)) for n in (0, counter.high + 1, 1)], counter, body)
 
+    def barrier(self, global_too: bool = False) -> None:
+        """Every wave's LDS accesses so far, and its global ones too if asked, come before any wave's later ones.
+
+        The barrier's fence is not enough: LLVM deletes a fence's wait in a loop if only the back edge needs it
+        (llvm/llvm-project#211684). It keeps an explicit wait.
+        """
+        self.run(code.wait_for_accesses(self.target, global_too))
+        self.builder.op("ttg.barrier", addrSpace=f"{_ALL if global_too else _LOCAL} : i32")
+
     def nest(self, name: str, operands: list[Value], counter: Expr | None, *regions: Sequence[code.Statement]) -> None:
         op = Op(name, operands, loc=self.builder.loc)
         for statements in regions:
@@ -151,7 +162,7 @@ class Scope:
     def release_tables(self, builder: Builder) -> None:
         """Triton does not see the reads of a table, so its LDS is held to here, and is reused only after a barrier."""
         if self.tables:
-            lds.barrier(builder)
+            self.inside(builder).barrier()
         for table, _ in self.tables.values():
             builder.op("ttg.local_dealloc", [table])
 

@@ -20,13 +20,13 @@ def build_in_place(step: InPlace, launch: Launch, function: Op) -> list[Transfer
     scope = Scope(builder, launch.target)
     if stored and (loads := [x for x in walk(expressions(transfer.issue)) if x.op == "load"]):
         if step.after_writes:
-            lds.barrier(builder, global_too=True)
+            scope.barrier(global_too=True)
         for load in loads:  # the rows may land on their own indices, so every wave has those before any stores
             scope.pinned(scope.value(load))
     # DMA is not ordered with other memory instructions: earlier writes, and for a scatter reads, must be done.
-    lds.barrier(builder, global_too=step.after_writes or stored)
+    scope.barrier(global_too=step.after_writes or stored)
     scope.run([*transfer.issue, wait(transfer.counter, 0), *transfer.finish])
-    lds.barrier(builder)
+    scope.barrier()
     scope.release_tables(builder)
     block = op.block
     op.replace_with(builder.ops if stored else [*builder.ops, op])

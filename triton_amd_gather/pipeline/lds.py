@@ -10,13 +10,7 @@ from ..ir.syntax import quote, split_list
 from ..lowering.code import SLOT
 from ..planning.plan import Copy
 
-_LOCAL, _ALL = 1, 31
 _ADDRESS = "llvm.amd_gather.lds_address"
-
-
-def barrier(builder: Builder, global_too: bool = False) -> None:
-    """Every wave's LDS accesses so far, and its global ones too if asked, come before any wave's later ones."""
-    builder.op("ttg.barrier", addrSpace=f"{_ALL if global_too else _LOCAL} : i32")
 
 
 def _memdesc(shape: tuple[int, ...], element: str, encoding: str) -> str:

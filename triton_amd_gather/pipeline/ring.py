@@ -64,7 +64,7 @@ class _RingBuilder:
         after = Builder(loop.loc)
         if self.work.runs_past_the_end:
             before.inside(after).run(self.work.waits(0))
-            lds.barrier(after)
+            before.inside(after).barrier()
         before.release_tables(after)
         for buffer in self.buffers:
             after.op("ttg.local_dealloc", [buffer])
@@ -74,7 +74,7 @@ class _RingBuilder:
         """Issue the first tiles, and return the first values of `carried`."""
         before, tracer = self.before, self.tracer
         if self.ring.after_writes:
-            lds.barrier(before.builder, global_too=True)
+            before.barrier(global_too=True)
         tiles, first = [], len(before.builder.ops)
         for number in range(max([self.distance, *(staged.lead for staged in self.work.staged)])):
             iteration = a.const(number, tracer.iteration.type)
@@ -88,7 +88,7 @@ class _RingBuilder:
                     tile.value(staged.expr)
             start_early(before.builder.ops[first:], self.loop)
             del before.builder.ops[first:]
-            lds.barrier(before.builder)  # the buffers may lie where other data was
+            before.barrier()  # the buffers may lie where other data was
         for tile, staged in ahead:
             tile.value(staged.expr)
         for tile in tiles[: self.distance]:
@@ -131,7 +131,7 @@ class _RingBuilder:
         first_fill = len(builder.ops)
         tile(0).run(work.finish)
         fills = [op for op in builder.ops[first_fill:] if op.name == "scf.if"]
-        lds.barrier(builder)
+        top.barrier()
         place(work.loads_before_issue)
         top.run([NO_REORDERING] if work.loads_before_issue else [])
         users, views = loop.users(), Builder(builder.loc)

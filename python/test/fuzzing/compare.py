@@ -97,7 +97,7 @@ def _run(spec, kernel, number, arch, mode, stages):
     options = dict(gather_mode=mode, num_warps=spec.warps, num_stages=stages)
     simulation = tag.simulate(arch, wave_order=_WAVE_ORDERS[number % 3], straddle=number % 2 == 0)
     with simulation as sim, triton.knobs.amd.scope():
-        if stages == 4:  # Stock's ping-pong pass then aborts the process on some loops with one dot.
+        if stages == 4:  # Stock's ping-pong pass then fails an assertion on some loops with one dot.
             triton.knobs.amd.use_block_pingpong = False
         compiled = context.run(kernel[inputs.grid], **inputs.arguments, **options)
     return inputs.results(), sim.launches[-1], compiled
