@@ -25,7 +25,7 @@ def default_tile(m: int, n: int, element_bytes: int) -> Tile:
     """From 16 x 16, the least that the matrix units take, to 128 x 128, with rows of 128 bytes."""
     m, n = (min(max(1 << (size - 1).bit_length(), 16), 128) for size in (m, n))
     # Four waves would share 16 such rows at less than a vector a lane, and would spill the largest tile on gfx1250.
-    waves = 2 if min(m, n) == 16 and max(m, n) < 128 else 8 if m == n == 128 else 4
+    waves = 2 if min(m, n) == 16 else 8 if m == n == 128 else 4
     return Tile(m, n, 128 // element_bytes, waves)
 
 
