@@ -59,7 +59,17 @@ def test_our_lowering_equals_stock():
     assert outcomes["stock fails"] <= 0.05 * EXAMPLES + 1, outcomes
 
 
-def test_zeros_land_before_a_barrier_whose_wait_llvm_would_delete():
-    """An iteration that skips its dot leaves the zeros of masked rows pending across the loop's back edge."""
-    took_dma, _ = check(Spec(arch="gfx90a", columns=256, branch="loaded", table="over 2 GiB", row_mask="negative"))
+RARE = {
+    "zeros pending across the back edge": Spec(
+        arch="gfx90a", columns=256, branch="loaded", table="over 2 GiB", row_mask="negative"
+    ),
+    "branches that differ only in a descriptor": Spec(
+        use="hash", rows=4, widened=True, table="over 4 GiB", column_mask="shrinking"
+    ),
+}
+
+
+@pytest.mark.parametrize("case", RARE)
+def test_a_rare_draw(case):
+    took_dma, _ = check(RARE[case])
     assert took_dma

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import ChainMap
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -26,6 +27,7 @@ class Scope:
         self.values: ChainMap[Expr, Value] = outer.values.new_child() if outer else ChainMap()
         self.root: Scope = outer.root if outer else self
         self.tables: dict[Value, tuple[Value, Value]] = {}
+        self.serials = itertools.count()
 
     def inside(self, builder: Builder, bindings: Mapping[Expr, Value] | None = None) -> Scope:
         scope = Scope(builder, self.target, self)
@@ -124,7 +126,10 @@ class Scope:
         for statement in statements:
             match statement:
                 case code.Call(name, args):
-                    self.builder.intrinsic(name, [self.value(arg) for arg in args])
+                    call = self.builder.intrinsic(name, [self.value(arg) for arg in args])
+                    if any(arg.type.startswith("vector") for arg in args):
+                        # MLIR would merge branches with like calls into a vector select, which Triton cannot lower.
+                        call.attributes["serial"] = f"{next(self.root.serials)} : i32"
                 case code.Zero(address, size):
                     data = code.vector(*[code.VECTOR_ZERO] * (size // 4)) if size > 4 else a.const(0)
                     operands = [self.value(data), self.value(code.pointer(address, 3))]
