@@ -54,24 +54,29 @@ def compare(spec, kernel):
     """Returns whether the table moved by DMA, and our sites."""
     took_dma = False
     for number in range(INPUTS):
+        expected, stock, _ = _run_stock(spec, kernel, number, **_reference(spec))
         try:
-            expected, stock, _ = _run(spec, kernel, number, **_reference(spec))
-        except (triton.TritonError, RuntimeError, SimulatorError) as error:
-            raise StockFailsError(error) from error
-        results, ours, compiled = _run(spec, kernel, number, spec.arch, spec.mode, spec.stages)
+            results, ours, compiled = _run(spec, kernel, number, spec.arch, spec.mode, spec.stages)
+        except triton.OutOfResources:  # The reference may have fewer stages.
+            _run_stock(spec, kernel, number, spec.arch, spec.stages)
+            raise
         sites = tag.explain(compiled)
         moved = ours.traffic("T").written if spec.scatters else ours.traffic("T").read
         took_dma |= any(site.lowering != "stock" and moved[site.lowering] > 0 for site in sites)
         keeps_stocks_faults = spec.clobber != "nothing" or (spec.partner == "descriptor" and not spec.described)
+        safe_arch = _reference(spec)["arch"] if spec.described else spec.arch
         if keeps_stocks_faults and all(site.lowering == "stock" for site in sites):
-            expected, stock, _ = _run(spec, kernel, number, spec.arch, "off", spec.stages)
-        for name, result in results.items():
-            _assert_same(result, expected[name], f"{name} of input {number}\n{sites}")
+            expected, stock, _ = _run_stock(spec, kernel, number, safe_arch, spec.stages)
+        if difference := _difference(results, expected):
+            # On gfx950 stock's async loads scramble a tile whose swizzle is wider than a wave.
+            if not _difference(results, _run_stock(spec, kernel, number, _reference(spec)["arch"], 1)[0]):
+                raise StockFailsError("its result depends on num_stages")
+            raise AssertionError(f"{difference} of input {number}\n{sites}")
         if extra := _touched_beyond(ours, stock):
             # Stock may do less than the source says, as when it skips the indices of a loop that never runs.
             with _kernel(source(spec, pinned=True)) as pinned, triton.knobs.amd.scope():
                 triton.knobs.amd.use_buffer_ops = False  # Buffer loads are never volatile.
-                extra &= _touched_beyond(ours, _run(spec, pinned, number, **_reference(spec))[1])
+                extra &= _touched_beyond(ours, _run(spec, pinned, number, mode="off", **_reference(spec))[1])
         assert not extra, f"touched bytes of {sorted(extra)} that stock does not, on input {number}\n{sites}"
     return took_dma, sites
 
@@ -87,7 +92,14 @@ def _reference(spec):
     give NaN for a pipelined descriptor load beside a pointer load.
     """
     arch = "gfx950" if (spec.described or spec.partner == "descriptor") and spec.arch == "gfx1250" else spec.arch
-    return dict(arch=arch, mode="off", stages=spec.stages if spec.clobber == "nothing" else 1)
+    return dict(arch=arch, stages=spec.stages if spec.clobber == "nothing" else 1)
+
+
+def _run_stock(spec, kernel, number, arch, stages):
+    try:
+        return _run(spec, kernel, number, arch, "off", stages)
+    except (triton.TritonError, RuntimeError, SimulatorError) as error:
+        raise StockFailsError(error) from error
 
 
 def _run(spec, kernel, number, arch, mode, stages):
@@ -103,10 +115,13 @@ def _run(spec, kernel, number, arch, mode, stages):
     return inputs.results(), sim.launches[-1], compiled
 
 
-def _assert_same(ours, stock, what):
+def _difference(results, expected):
     """Bit for bit, except that arithmetic may give any NaN."""
-    differs = (ours.view(torch.uint8) != stock.view(torch.uint8)).view(len(ours), -1).any(1)
-    if differs.any():
-        differs &= ~(ours.double().isnan() & stock.double().isnan())
-        places = differs.nonzero().flatten().tolist()
-        assert not places, f"wrong values at {len(places)} places from {places[:4]} on, in {what}"
+    for name, ours in results.items():
+        stock = expected[name]
+        differs = (ours.view(torch.uint8) != stock.view(torch.uint8)).view(len(ours), -1).any(1)
+        if differs.any():
+            differs &= ~(ours.double().isnan() & stock.double().isnan())
+            if places := differs.nonzero().flatten().tolist():
+                return f"wrong values at {len(places)} places from {places[:4]} on, in {name}"
+    return None

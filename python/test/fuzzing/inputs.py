@@ -120,7 +120,7 @@ def _index_lists(spec, rng, sizes):
     if spec.row_mask in ("bound", "window", "bound and negative"):
         poison(position >= sizes["n"], 0, info.max, info.min)
     if "negative" in spec.row_mask:
-        poison(dropped, -1, -1, info.min, *[n_rows, info.max] * spec.described)
+        poison(dropped, -1, -1, info.min, *[n_rows, info.max] * (spec.described and spec.epilogue != "scatter"))
     elif spec.row_mask == "sentinel":
         poison(dropped, limit, info.max)
     elif spec.row_mask == "loaded" and not spec.page:
