@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from ..report import explain
-from ..simulator import ARCHS, simulate
+from ..simulator import ARCHS, HazardError, simulate
 from ..workloads import Run, Workload
 from . import environment
 from .conformance import CONFORMANCE
@@ -29,7 +29,7 @@ class Result:
     arch: str
     assumption: str | None
     status: str = "started"
-    """"passed" or "failed". In the file that a dead process leaves, the case that killed it is still "started"."""
+    """"passed", "failed" or "stock_hazard". A dead process leaves the case that killed it as "started"."""
     errors: dict[str, str] = field(default_factory=dict)
     sites: list[dict[str, str]] = field(default_factory=list)
     largest_difference_from_stock: float | None = None
@@ -77,18 +77,22 @@ def run(arguments: argparse.Namespace) -> int:
     _write(arguments.report, header, results)
     count = Counter(result.status for result in results)
     print(f"\n{count['passed']} passed and {count['failed']} failed on the {'GPU' if gpu else 'simulator'}.")
+    if count["stock_hazard"]:
+        print(f"In {count['stock_hazard']} more, ours matches the reference and stock Triton's kernel has a hazard.")
     print(f"The report is in {arguments.report}.")
     return FAILED if count["failed"] else OK
 
 
 def _check(workload: Workload, result: Result) -> None:
     runs: dict[str, Run] = {}
+    hazard = False
     for who, mode in (("stock", "off"), ("ours", "force")):
         try:
             runs[who] = workload.run(environment.torch_device(), gather_mode=mode)
             runs[who].check()
         except Exception as error:
             result.errors[who] = summarize(error)
+            hazard |= isinstance(error, HazardError)
     if "ours" in runs:
         result.sites = [asdict(site) for site in explain(runs["ours"].kernel)]
         if result.assumption and all(site["lowering"] == "stock" for site in result.sites):
@@ -96,7 +100,10 @@ def _check(workload: Workload, result: Result) -> None:
     if len(runs) == 2:
         difference = (runs["ours"].output.double() - runs["stock"].output.double()).abs().max()
         result.largest_difference_from_stock = float(difference) if difference.isfinite() else None
-    result.status = "failed" if result.errors else "passed"
+    if hazard and "ours" not in result.errors:
+        result.status = "stock_hazard"
+    else:
+        result.status = "failed" if result.errors else "passed"
 
 
 def _print_header(header: dict[str, Any]) -> None:
@@ -110,8 +117,9 @@ def _print_header(header: dict[str, Any]) -> None:
 
 def _print_result(result: Result) -> None:
     lowerings = ", ".join(dict.fromkeys(site["lowering"] for site in result.sites))
-    print(f"{'FAILED' if result.errors else 'passed'}  {lowerings}".rstrip())
-    if result.errors and result.assumption:
+    failed = result.status == "failed"
+    print(f"{'FAILED' if failed else result.status}  {lowerings}".rstrip())
+    if failed and result.assumption:
         print(f"    assumed: {result.assumption}")
     for who, error in result.errors.items():
         print(f"    {who}: {error}")

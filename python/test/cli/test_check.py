@@ -49,6 +49,24 @@ def test_a_mismatch_fails_and_names_the_assumption(cli, monkeypatch):
     assert result["largest_difference_from_stock"] > 0
 
 
+@pytest.mark.parametrize(
+    ("dropped", "ours_too", "exit_status", "verdict"),
+    [("s_barrier", False, 0, "stock_hazard"), ("s_barrier", True, 1, "failed"), ("v_wmma", False, 1, "failed")],
+)
+def test_only_a_hazard_of_stock_alone_is_no_failure(cli, monkeypatch, dropped, ours_too, exit_status, verdict):
+    def drop(assembly):
+        if "tensor_load_to_lds" in assembly and not ours_too:
+            return assembly
+        return "\n".join(line for line in assembly.splitlines() if dropped not in line)
+
+    monkeypatch.setattr(check, "simulate", lambda arch: tag.simulate(arch, edit=drop))
+    status, out, _ = cli("check", "--arch", "gfx1250", "--only", "moe")
+    (result,) = report()["results"]
+    assert (status, result["status"], "ours" in result["errors"]) == (exit_status, verdict, ours_too)
+    assert result["errors"]["stock"] in out and "0 passed" in out
+    assert ("stock Triton's kernel has a hazard" in out) == (verdict == "stock_hazard")
+
+
 def test_a_probe_that_gets_no_dma_fails(cli, monkeypatch):
     name = "tdm_scatter_short_list"
     monkeypatch.setitem(PROBES, name, replace(PROBES[name], archs=("gfx942",)))
