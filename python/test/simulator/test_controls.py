@@ -2,12 +2,10 @@
 
 import outside
 import pytest
+from stock_hazards import stock_hazard
 
 from triton_amd_gather.simulator import ARCHS, HazardError, simulate
 from triton_amd_gather.workloads import PEERS, WORKLOADS
-
-# These hand TDM their padding rows, which are out of range and in no order.
-UNSORTED_PADDING = ("moe_desc", "moe_desc_pointer_b", "sparse_desc", "scatter_desc", "mxfp4_desc")
 
 
 def control(name, arch):
@@ -18,10 +16,10 @@ def control(name, arch):
 @pytest.mark.parametrize(("name", "arch"), [control(name, arch) for name in WORKLOADS for arch in ARCHS])
 def test_a_stock_compiled_workload(name, arch):
     with simulate(arch):
-        if arch == "gfx1250" and name in UNSORTED_PADDING:
+        if kind := stock_hazard(arch, name):
             with pytest.raises(HazardError) as caught:
                 WORKLOADS[name].run(gather_mode="off")
-            assert caught.value.kind == "tdm_order"
+            assert caught.value.kind == kind
         else:
             WORKLOADS[name].run(gather_mode="off").check()
 

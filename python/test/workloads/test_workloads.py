@@ -1,8 +1,8 @@
 """Every workload is right on every target in every mode, and under force its tables move by DMA."""
 
 import pytest
-import triton
 from lowered import ARCHS, assert_moved, assert_overlapped
+from stock_hazards import stock_hazard
 
 import triton_amd_gather as tag
 from triton_amd_gather.modes import MODES
@@ -28,18 +28,14 @@ def matrix():
                     yield pytest.param(arch, name, mode, marks=() if is_quick else pytest.mark.slow)
 
 
-def stock_leans_on_the_tdm_bound(arch, name, mode):
-    has_tdm_gather = arch == "gfx1250" and not triton.__version__.startswith("3.8")
-    return has_tdm_gather and "desc" in name and mode in ("off", "explicit")
-
-
 @pytest.mark.parametrize("arch, name, mode", list(matrix()))
 def test_workload(gpu, name, mode):
     workload = WORKLOADS[name]
-    if stock_leans_on_the_tdm_bound(gpu.arch, name, mode) and gpu.sim:
+    keeps_stock = mode in ("off", "explicit") or (mode, gpu.arch) == ("auto", "gfx90a")
+    if keeps_stock and gpu.sim and (kind := stock_hazard(gpu.arch, name)):
         with pytest.raises(tag.HazardError) as hazard:
             workload.run(gather_mode=mode)
-        assert hazard.value.kind == "tdm_order"
+        assert hazard.value.kind == kind
         return
     run = workload.run(gpu.device, gather_mode=mode)
     run.check()
