@@ -150,7 +150,7 @@ def own_bit(bits: Expr) -> Expr:
     return a.const(bits.data, "i1") if bits.constant in (0, -1) else call("amdgcn.inverse.ballot", "i1", bits)
 
 
-def wait(counter: Counter, outstanding: int) -> Call:
+def wait(counter: Counter | Literal["load", "store", "ds"], outstanding: int) -> Call:
     if counter != "vector":
         return Call(f"llvm.amdgcn.s.wait.{counter}cnt", (a.const(outstanding, "i16"),))
     # gfx9's s_waitcnt has vmcnt in bits 15:14 and 3:0. The ones between leave the other counters alone.
@@ -160,8 +160,7 @@ def wait(counter: Counter, outstanding: int) -> Call:
 def wait_for_accesses(target: Target, global_too: bool) -> list[Call]:
     """Waits for this wave's ordinary LDS accesses, and for its global ones too if asked."""
     if target.has_tdm:
-        counters = ("load", "store", "ds") if global_too else ("ds",)
-        return [Call(f"llvm.amdgcn.s.wait.{counter}cnt", (a.const(0, "i16"),)) for counter in counters]
+        return [wait("load", 0), wait("store", 0), wait("ds", 0)] if global_too else [wait("ds", 0)]
     return [Call("llvm.amdgcn.s.waitcnt", (a.const(0x70 if global_too else 0xC07F),))]  # lgkmcnt is in bits 11:8
 
 

@@ -53,8 +53,9 @@ def check(spec):
 def compare(spec, kernel):
     """Returns whether the table moved by DMA, and our sites."""
     took_dma = False
+    safe_arch, safe_stages = _reference(spec)
     for number in range(INPUTS):
-        expected, stock, _ = _run_stock(spec, kernel, number, **_reference(spec))
+        expected, stock, _ = _run_stock(spec, kernel, number, safe_arch, safe_stages)
         try:
             results, ours, compiled = _run(spec, kernel, number, spec.arch, spec.mode, spec.stages)
         except triton.OutOfResources:  # The reference may have fewer stages.
@@ -64,19 +65,19 @@ def compare(spec, kernel):
         moved = ours.traffic("T").written if spec.scatters else ours.traffic("T").read
         took_dma |= any(site.lowering != "stock" and moved[site.lowering] > 0 for site in sites)
         keeps_stocks_faults = spec.clobber != "nothing" or (spec.partner == "descriptor" and not spec.described)
-        safe_arch = _reference(spec)["arch"] if spec.described else spec.arch
         if keeps_stocks_faults and all(site.lowering == "stock" for site in sites):
-            expected, stock, _ = _run_stock(spec, kernel, number, safe_arch, spec.stages)
+            arch = safe_arch if spec.described else spec.arch
+            expected, stock, _ = _run_stock(spec, kernel, number, arch, spec.stages)
         if difference := _difference(results, expected):
             # On gfx950 stock's async loads scramble a tile whose swizzle is wider than a wave.
-            if not _difference(results, _run_stock(spec, kernel, number, _reference(spec)["arch"], 1)[0]):
+            if not _difference(results, _run_stock(spec, kernel, number, safe_arch, 1)[0]):
                 raise StockFailsError("its result depends on num_stages")
             raise AssertionError(f"{difference} of input {number}\n{sites}")
         if extra := _touched_beyond(ours, stock):
             # Stock may do less than the source says, as when it skips the indices of a loop that never runs.
             with _kernel(source(spec, pinned=True)) as pinned, triton.knobs.amd.scope():
                 triton.knobs.amd.use_buffer_ops = False  # Buffer loads are never volatile.
-                extra &= _touched_beyond(ours, _run(spec, pinned, number, mode="off", **_reference(spec))[1])
+                extra &= _touched_beyond(ours, _run(spec, pinned, number, safe_arch, "off", safe_stages)[1])
         assert not extra, f"touched bytes of {sorted(extra)} that stock does not, on input {number}\n{sites}"
     return took_dma, sites
 
@@ -86,13 +87,13 @@ def _touched_beyond(ours, stock):
 
 
 def _reference(spec):
-    """Stock, away from its own faults.
+    """The target and `num_stages` that keep stock away from its own faults.
 
     It prefetches past stores. On gfx1250 it hands TDM out-of-range rows in any order, and on the simulator it can
     give NaN for a pipelined descriptor load beside a pointer load.
     """
     arch = "gfx950" if (spec.described or spec.partner == "descriptor") and spec.arch == "gfx1250" else spec.arch
-    return dict(arch=arch, stages=spec.stages if spec.clobber == "nothing" else 1)
+    return arch, spec.stages if spec.clobber == "nothing" else 1
 
 
 def _run_stock(spec, kernel, number, arch, stages):

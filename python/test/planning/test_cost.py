@@ -5,6 +5,7 @@ from statistics import geometric_mean
 import outside
 import pytest
 from lowered import ARCHS, assert_declined, dma_of
+from stock_hazards import stock_hazard
 
 import triton_amd_gather as tag
 from triton_amd_gather.compat.versions import triton_version
@@ -88,7 +89,7 @@ def test_the_model_shows_the_loss_that_auto_avoids():
 
 
 # On gfx1250 stock's descriptor kernels are hazards, and so have no modelled time.
-COMPARED = [(name, arch) for name in WORKLOADS for arch in ARCHS if not (arch == "gfx1250" and "desc" in name)]
+COMPARED = [(name, arch) for name in WORKLOADS for arch in ARCHS if stock_hazard(arch, name) != "tdm_order"]
 
 
 @pytest.mark.slow
