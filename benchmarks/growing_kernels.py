@@ -5,7 +5,7 @@ import triton
 import triton.language as tl
 
 from triton_amd_gather import explain
-from triton_amd_gather.compat.offline import AlignedBuffer, compile_for
+from triton_amd_gather.compat.triton.offline import AlignedBuffer, compile_for
 
 
 @triton.jit

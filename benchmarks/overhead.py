@@ -65,8 +65,8 @@ def time_import() -> Seconds:
 def time_launch() -> Seconds:
     """All of Triton's launch path but the driver call."""
     from triton_amd_gather import simulate
-    from triton_amd_gather.compat.kernel_watch import watch_kernels
-    from triton_amd_gather.compat.offline import AlignedBuffer
+    from triton_amd_gather.compat.triton.kernel_watch import watch_kernels
+    from triton_amd_gather.compat.triton.offline import AlignedBuffer
     from triton_amd_gather.workloads import WORKLOADS
 
     moe = WORKLOADS["moe"]
@@ -85,7 +85,7 @@ def time_launch() -> Seconds:
 
 def time_compiles() -> Seconds:
     """The first kernel is a dense GEMM. It takes the costs that a process pays once."""
-    from triton_amd_gather.compat.offline import AlignedBuffer, compile_for
+    from triton_amd_gather.compat.triton.offline import AlignedBuffer, compile_for
     from triton_amd_gather.workloads import WORKLOADS
 
     def compiler(name: str, arch: str) -> Callable[[], object]:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from . import simulator
-from .compat.inductor_simulation import simulated_inductor
+from .compat.torch.inductor_simulation import simulated_inductor
 
 
 @contextlib.contextmanager

@@ -13,11 +13,11 @@ from typing import Any
 from ..report import explain
 from ..simulator import ARCHS, HazardError, simulate
 from ..workloads import Run, Workload
+from ..workloads.conformance import CONFORMANCE
+from ..workloads.probes import PROBES
 from . import environment
-from .conformance import CONFORMANCE
 from .options import output_file, select
 from .output import summarize, to_json
-from .probes import PROBES
 from .status import FAILED, OK, CannotRunError
 
 _NAMES = (*CONFORMANCE, *PROBES)

@@ -7,7 +7,7 @@ from triton.compiler import make_backend
 
 from .. import __version__, modes
 from ..compat import versions
-from ..compat.offline import gpu_target
+from ..compat.triton.offline import gpu_target
 from .status import CannotRunError
 
 

@@ -8,8 +8,8 @@ import traceback
 from dataclasses import asdict
 from typing import Any
 
-from ..compat.cuda_on_cpu import pretend_cuda
-from ..compat.kernel_watch import constexprs, watch_kernels
+from ..compat.torch.cuda_on_cpu import pretend_cuda
+from ..compat.triton.kernel_watch import constexprs, watch_kernels
 from ..report import explain
 from ..simulation import simulate
 

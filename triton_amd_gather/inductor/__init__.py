@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from ..compat import inductor_hooks, versions
+from ..compat import versions
+from ..compat.torch import inductor_hooks
 
 
 def _configure(module: Any, inputs: list[Any]) -> dict[str, Any]:

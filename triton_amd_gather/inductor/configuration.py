@@ -6,9 +6,10 @@ from typing import Any
 import torch
 
 from .. import __version__, modes
-from ..compat import inductor_graphs as graphs
-from ..compat import inductor_simulation, versions
-from ..compat.torch_devices import amd_arch, simulated_arch
+from ..compat import versions
+from ..compat.torch import inductor_graphs as graphs
+from ..compat.torch import inductor_simulation
+from ..compat.torch.devices import amd_arch, simulated_arch
 
 
 def configure(module: torch.nn.Module, inputs: list[Any]) -> dict[str, Any]:

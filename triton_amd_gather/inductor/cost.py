@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from triton.runtime.errors import OutOfResources
 
-from ..compat.inductor_graphs import fastest, size_hint
+from ..compat.torch.inductor_graphs import fastest, size_hint
 from ..ops.problem import Problem, Tile, default_tile
 
 # Round assumptions about a recent Instinct GPU. None is a measurement; docs/inductor.md gives the reasoning.

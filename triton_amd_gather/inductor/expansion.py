@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.fx import Graph, Node
 
-from ..compat import inductor_graphs as graphs
+from ..compat.torch import inductor_graphs as graphs
 from ..ops.kernel import gather_matmul_kernel
 from ..ops.problem import Problem, Tile
 from ..report import FallbackWarning

@@ -18,7 +18,7 @@ def explain(compiled: Any, /, *args: Any, **kwargs: Any) -> report.Sites:
         if args or kwargs:
             raise TypeError(f"only a function from torch.compile takes arguments here, not {type(compiled).__name__}")
         return report.explain(compiled)
-    from ..compat.inductor_launches import launched_kernels
+    from ..compat.torch.inductor_launches import launched_kernels
 
     with launched_kernels() as kernels:
         compiled(*args, **kwargs)

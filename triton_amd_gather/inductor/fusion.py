@@ -12,12 +12,12 @@ from torch import Tensor
 from torch.fx import Graph, Node
 from torch.fx.experimental.symbolic_shapes import guard_or_false
 
-from ..compat import inductor_graphs as graphs
-from ..compat.inductor_graphs import size_hint, value_of
-from ..compat.torch_devices import amd_arch
+from ..compat.torch import inductor_graphs as graphs
+from ..compat.torch.devices import amd_arch
+from ..compat.torch.inductor_graphs import size_hint, value_of
+from ..compiler.targets import TARGETS
 from ..ops.matmul import as_problem
 from ..ops.problem import KERNEL_DTYPES, Problem, Tile
-from ..targets import TARGETS
 from . import cost, matching
 from .expansion import left_alone_on_error, planned
 from .matching import Match

@@ -10,7 +10,14 @@ import torch
 from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
 
-from ..compat.inductor_graphs import in_backward, is_view, mutates_inputs_afterwards, size_hint, value_of, written_as
+from ..compat.torch.inductor_graphs import (
+    in_backward,
+    is_view,
+    mutates_inputs_afterwards,
+    size_hint,
+    value_of,
+    written_as,
+)
 from ..ops.problem import KERNEL_DTYPES
 
 aten = torch.ops.aten

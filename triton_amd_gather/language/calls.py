@@ -4,18 +4,18 @@ import contextlib
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from triton_amd_gather.compat.language_hook import builtin
+from triton_amd_gather.compat.triton.language_hook import builtin
 from triton_amd_gather.compat.versions import require_supported
 
 if TYPE_CHECKING:
-    from triton_amd_gather.compat.frontend import Frontend
+    from triton_amd_gather.compat.triton.frontend import Frontend
 
 
 @contextlib.contextmanager
 def _expanding(name: str, semantic: Any, generator: Any) -> Iterator["Frontend"]:
     """Gives the front end, and adds the user's line to any complaint about an argument."""
     require_supported()
-    from triton_amd_gather.compat.frontend import Frontend
+    from triton_amd_gather.compat.triton.frontend import Frontend
     from triton_amd_gather.language.arguments import ArgumentError
 
     frontend = Frontend(semantic, generator)

@@ -11,7 +11,7 @@ from typing import Any
 
 import triton.language as tl
 
-from triton_amd_gather.compat.frontend import Frontend, shape_of, unwrap
+from triton_amd_gather.compat.triton.frontend import Frontend, shape_of, unwrap
 from triton_amd_gather.language import combining
 from triton_amd_gather.language.arguments import (
     ArgumentError,

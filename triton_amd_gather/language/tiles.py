@@ -5,8 +5,9 @@ from typing import Any
 
 import triton.language as tl
 
-from triton_amd_gather.compat.frontend import Frontend, jit, shape_of, unwrap
-from triton_amd_gather.compat.stock_gather import aborts_compiler
+from triton_amd_gather.compat.triton.frontend import Frontend, jit, shape_of, unwrap
+from triton_amd_gather.compat.triton.stock_gather import aborts_compiler
+from triton_amd_gather.compiler.lowering.tile_scatter import placeholder_symbol
 from triton_amd_gather.language.arguments import (
     ArgumentError,
     as_elements,
@@ -20,7 +21,6 @@ from triton_amd_gather.language.arguments import (
     is_tile,
 )
 from triton_amd_gather.language.combining import as_bits, combine_words, from_words, to_words
-from triton_amd_gather.lowering.tile_scatter import placeholder_symbol
 
 Shape = tuple[int, ...]
 _NOWHERE = -1

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 import triton.language as tl
 
-from triton_amd_gather.compat.frontend import Frontend, Record, shape_of, unwrap
+from triton_amd_gather.compat.triton.frontend import Frontend, Record, shape_of, unwrap
 from triton_amd_gather.language.arguments import ArgumentError, describe, holds_integers, is_python_int
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..compat.torch_devices import simulated_arch
+from ..compat.torch.devices import simulated_arch
 from .problem import KERNEL_DTYPES, Problem
 
 

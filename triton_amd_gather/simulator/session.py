@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..compat.simulated_driver import Device, Kernel, simulated_device
+from ..compat.triton.simulated_driver import Device, Kernel, simulated_device
 from .abi import Argument, Grid, Pointer
 from .arguments import flatten, pointer_to
 from .errors import HazardError, UnsupportedError

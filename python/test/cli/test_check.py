@@ -7,8 +7,8 @@ import triton
 
 import triton_amd_gather as tag
 from triton_amd_gather.cli import check
-from triton_amd_gather.cli.probes import PROBES
 from triton_amd_gather.workloads import Workload
+from triton_amd_gather.workloads.probes import PROBES
 
 
 def report():

@@ -116,7 +116,7 @@ def test_mode(gpu, mode, fused):
 
 
 def test_other_amd_target(gpu, monkeypatch):
-    from triton_amd_gather.targets import TARGETS
+    from triton_amd_gather.compiler.targets import TARGETS
 
     monkeypatch.delitem(TARGETS, gpu.arch)
     assert "_planned" not in forward_ops(plain, *small())

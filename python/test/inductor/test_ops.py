@@ -18,7 +18,7 @@ from inductor.graphs import (
 from triton.backends.compiler import GPUTarget
 
 import triton_amd_gather as tag
-from triton_amd_gather.compat.offline import compile_for
+from triton_amd_gather.compat.triton.offline import compile_for
 from triton_amd_gather.ops.kernel import gather_matmul_kernel
 from triton_amd_gather.ops.matmul import as_problem
 from triton_amd_gather.ops.problem import Tile, default_tile

@@ -10,7 +10,7 @@ import triton.language as tl
 from language import test_rows, test_tiles
 from triton.backends.compiler import GPUTarget
 
-from triton_amd_gather.compat.offline import AlignedBuffer, compile_for
+from triton_amd_gather.compat.triton.offline import AlignedBuffer, compile_for
 
 NVIDIA = GPUTarget("cuda", 80, 32)
 

@@ -8,11 +8,11 @@ import triton
 import triton.language as tl
 
 from triton_amd_gather import gather, scatter
-from triton_amd_gather.compat import language_hook
-from triton_amd_gather.compat.offline import AlignedBuffer, compile_for
+from triton_amd_gather.compat.triton import language_hook
+from triton_amd_gather.compat.triton.offline import AlignedBuffer, compile_for
 
 # What the entry point does, whether or not the package is installed.
-INSTALL = "from triton_amd_gather.compat.language_hook import install\ninstall()\n"
+INSTALL = "from triton_amd_gather.compat.triton.language_hook import install\ninstall()\n"
 
 
 def run(tmp_path, *parts):
@@ -28,7 +28,7 @@ def test_importing_triton_adds_the_calls_and_little_else(tmp_path):
         import sys
         import triton.language as tl
         print(*(call.__module__ for call in (tl.row_view, tl.gather, tl.scatter)))
-        print([name for name in ("torch", "triton_amd_gather.compat.frontend") if name in sys.modules])
+        print([name for name in ("torch", "triton_amd_gather.compat.triton.frontend") if name in sys.modules])
         print([finder for finder in sys.meta_path if "gather" in type(finder).__module__])
     """
     assert run(tmp_path, INSTALL, checks).split() == ["triton_amd_gather.language.calls"] * 3 + ["[]", "[]"]

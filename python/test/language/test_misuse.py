@@ -8,7 +8,7 @@ import torch
 import triton
 import triton.language as tl
 
-from triton_amd_gather.compat.offline import compile_for
+from triton_amd_gather.compat.triton.offline import compile_for
 
 KERNEL = """\
 import triton

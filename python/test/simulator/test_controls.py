@@ -1,8 +1,8 @@
 """Controls: what stock Triton compiles, and what was written by hand in Gluon, matches its reference."""
 
-import outside
 import pytest
-from stock_hazards import stock_hazard
+from support import outside
+from support.stock_hazards import stock_hazard
 
 from triton_amd_gather.simulator import ARCHS, HazardError, simulate
 from triton_amd_gather.workloads import PEERS, WORKLOADS

@@ -10,14 +10,7 @@ import triton
 import triton.language as tl
 from triton.tools.tensor_descriptor import TensorDescriptor
 
-from triton_amd_gather.simulator import (
-    ARCHS,
-    DeviceAssertionError,
-    HazardError,
-    UnsupportedError,
-    progress,
-    simulate,
-)
+from triton_amd_gather.simulator import ARCHS, DeviceAssertionError, HazardError, UnsupportedError, progress, simulate
 
 every_arch = pytest.mark.parametrize("arch", ARCHS)
 

@@ -1,8 +1,8 @@
 """Every workload is right on every target in every mode, and under force its tables move by DMA."""
 
 import pytest
-from lowered import ARCHS, assert_moved, assert_overlapped
-from stock_hazards import stock_hazard
+from support.lowered import ARCHS, assert_moved, assert_overlapped
+from support.stock_hazards import stock_hazard
 
 import triton_amd_gather as tag
 from triton_amd_gather.modes import MODES

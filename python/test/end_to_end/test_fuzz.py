@@ -1,0 +1,75 @@
+"""Random gather and scatter kernels give what stock gives, with no hazard and no byte touched that stock leaves alone.
+
+For a long run:  FUZZ_EXAMPLES=5000 FUZZ_SEED=1 pytest -s python/test/end_to_end/test_fuzz.py
+"""
+
+import os
+from collections import Counter
+
+import hypothesis
+import pytest
+from hypothesis import strategies as st
+from support.fuzzing.compare import StockFailsError, check, script
+from support.fuzzing.spec import OPTIONS, Spec
+
+pytestmark = pytest.mark.simulator_only
+
+EXAMPLES, SEED = int(os.environ.get("FUZZ_EXAMPLES", 60)), int(os.environ.get("FUZZ_SEED", 0))
+
+
+@st.composite
+def specs(draw):
+    """Hypothesis favours the ends of a list, so it draws only a seed, and which choices to simplify when it shrinks."""
+    rng = draw(st.randoms(use_true_random=True))
+    choices = {name: rng.choice(options) for name, options in OPTIONS.items()}
+    kept = {name: choice for name, choice in choices.items() if draw(st.integers(0, 31))}
+    return Spec(**choices), Spec(**kept).consistent()
+
+
+def test_our_lowering_equals_stock():
+    outcomes, tried, failures = Counter(), set(), []
+
+    @hypothesis.seed(SEED)
+    @hypothesis.settings(
+        max_examples=EXAMPLES,
+        deadline=None,
+        database=None,
+        report_multiple_bugs=False,
+        suppress_health_check=list(hypothesis.HealthCheck),
+    )
+    @hypothesis.given(specs())
+    def run(drawn):
+        family, spec = drawn
+        hypothesis.assume(failures or family not in tried)  # Hypothesis would repeat a kernel several times over.
+        tried.add(family)
+        hypothesis.note(script(spec))
+        try:
+            took_dma, _ = check(spec)
+        except StockFailsError:
+            outcomes["stock fails"] += 1
+        except Exception:
+            failures.append(spec)
+            raise
+        else:
+            outcomes["DMA" if took_dma else "declined"] += 1
+
+    run()
+    print(outcomes)
+    assert outcomes["DMA"] >= 0.4 * EXAMPLES, outcomes
+    assert outcomes["stock fails"] <= 0.05 * EXAMPLES + 1, outcomes
+
+
+RARE = {
+    "zeros pending across the back edge": Spec(
+        arch="gfx90a", columns=256, branch="loaded", table="over 2 GiB", row_mask="negative"
+    ),
+    "branches that differ only in a descriptor": Spec(
+        use="hash", rows=4, widened=True, table="over 4 GiB", column_mask="shrinking"
+    ),
+}
+
+
+@pytest.mark.parametrize("case", RARE)
+def test_a_rare_draw(case):
+    took_dma, _ = check(RARE[case])
+    assert took_dma

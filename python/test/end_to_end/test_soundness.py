@@ -1,0 +1,215 @@
+"""Kernels on which a plausible shortcut of the analysis gives a wrong result: wrapping, loose hints and odd orders."""
+
+import pytest
+import torch
+import triton
+import triton.language as tl
+from support.lowered import assert_equal, assert_moved, on, row_numbers, sampled, whole_numbers
+
+
+@triton.jit
+def store_tile(Out, tile):
+    rows, columns = tl.arange(0, tile.shape[0]), tl.arange(0, tile.shape[1])
+    tl.store(Out + rows[:, None] * tile.shape[1] + columns[None, :], tile)
+
+
+# Indices that are themselves gathered, out of range, or overwritten ---------------------------------------------------
+
+
+@triton.jit
+def rows_of_pages(T, Lists, Pages, Out):
+    pages = tl.load(Pages + tl.arange(0, 4))
+    i = tl.reshape(tl.load(Lists + pages[:, None] * 16 + tl.arange(0, 16)[None, :]), (64,))
+    store_tile(Out, tl.load(T + i[:, None] * 64 + tl.arange(0, 64)[None, :]))
+
+
+def test_a_gather_that_only_another_gather_reads(gpu):
+    table, lists, pages = whole_numbers(50, 64), row_numbers(160, 0, 50), row_numbers(4, 0, 10)
+    out = torch.empty(64, 64, dtype=torch.float16, device=gpu.device)
+    compiled = rows_of_pages[(1,)](*on(gpu, table, lists, pages), out, gather_mode="force")
+    assert_equal(out, table[lists.view(10, 16)[pages].flatten()])
+    assert_moved(gpu, compiled, "T")
+
+
+@triton.jit
+def pick_rows_or_none(T, Idx, Out):
+    rm, rd = tl.arange(0, 32), tl.arange(0, 64)
+    index = tl.broadcast_to(tl.load(Idx + rm)[:, None], (32, 64))
+    rows = tl.gather(tl.load(T + rm[:, None] * 64 + rd[None, :]), index, 0)
+    store_tile(Out, tl.where(index >= 0, rows, 0))
+
+
+def test_a_discarded_index_outside_the_tile_stays_inside_the_table(gpu):
+    table, index = whole_numbers(32, 64), row_numbers(32, 0, 32)
+    index[::3] = -1
+    out = torch.empty_like(table, device=gpu.device)
+    compiled = pick_rows_or_none[(1,)](*on(gpu, table, index), out, gather_mode="force")
+    assert_equal(out, table[index] * (index >= 0)[:, None])
+    assert_moved(gpu, compiled, "T")
+
+
+@triton.jit
+def scatter_over_the_indices(T, Idx, Src):
+    rm, rd = tl.arange(0, 32), tl.arange(0, 32)
+    i, tile = tl.load(Idx + rm), tl.load(Src + rm[:, None] * 32 + rd[None, :])
+    tl.debug_barrier()
+    tl.store(T + i[:, None] * 32 + rd[None, :], tile)
+
+
+@pytest.mark.archs("gfx1250")
+@pytest.mark.parametrize("first", [0, 31])
+def test_a_scatter_may_overwrite_its_own_indices(gpu, first):
+    """Row 0 holds the list. The first or the last wave writes it."""
+    table, source = torch.zeros(32, 32, dtype=torch.int32), row_numbers(1024, 0, 32).view(32, 32)
+    table[0] = torch.arange(32).roll(first)
+    expected, table = source.roll(-first, 0), table.to(gpu.device)
+    compiled = scatter_over_the_indices[(1,)](table, table, source.to(gpu.device), gather_mode="force")
+    assert_equal(table, expected)
+    assert_moved(gpu, compiled, "T", kind="scatter")
+
+
+# Hints and known zeros ------------------------------------------------------------------------------------------------
+
+
+@triton.jit
+def sum_of_a_window(T, Pages, Out, start, n):
+    acc = tl.zeros((64, 64), tl.float32)
+    for j in range(0, n, 64):
+        t = tl.multiple_of(start + j, 64) + tl.arange(0, 64)
+        rows = tl.load(Pages + (t >> 6)) * 64 + (t & 63)
+        acc += tl.load(T + rows[:, None] * 64 + tl.arange(0, 64)[None, :])
+    store_tile(Out, acc)
+
+
+@sampled("start", [64, 32, 3])
+def test_a_loose_hint_moves_no_row(gpu, start):
+    """Stock uses a hint only to choose vector widths, so a false one about rows is harmless there."""
+    table, pages, out = whole_numbers(320, 64), row_numbers(4, 0, 5), torch.empty(64, 64, device=gpu.device)
+    compiled = sum_of_a_window[(1,)](*on(gpu, table, pages), out, start, 128, gather_mode="force")
+    assert_equal(out, table.view(5, 64, 64)[pages].flatten(0, 1)[start : start + 128].view(2, 64, 64).sum(0))
+    assert_moved(gpu, compiled, "T")
+
+
+@triton.jit
+def sum_after_a_search(T, Pages, Out, n, PITCH: tl.constexpr):
+    run = tl.arange(0, 64)
+    while tl.max(run) < 64:
+        run += 64
+    acc = tl.zeros((64, 64), tl.float32)
+    for j in range(0, n, 64):
+        t = tl.multiple_of(run + j, 64)
+        rows = tl.load(Pages + (t >> 4)) * 16 + (t & 15)
+        acc += tl.load(T + rows[:, None] * PITCH + tl.arange(0, 64)[None, :])
+    store_tile(Out, acc)
+
+
+@sampled("pitch", [64, 66])
+def test_a_hint_on_a_run_speaks_of_its_first_element_only(gpu, pitch):
+    table, pages, out = whole_numbers(160, pitch), row_numbers(12, 0, 10), torch.empty(64, 64, device=gpu.device)
+    compiled = sum_after_a_search[(1,)](*on(gpu, table, pages), out, 128, pitch, gather_mode="force")
+    assert_equal(out, table.view(10, 16, pitch)[pages[4:], :, :64].reshape(2, 64, 64).sum(0))
+    assert_moved(gpu, compiled, "T")
+
+
+@triton.jit
+def rows_after_a_recurrence(T, Pages, Out, n):
+    x, z = 0, 0
+    while x * x < n:
+        y = x + 16
+        x, z = y, y * 16 + x
+    t = z + tl.arange(0, 64)
+    rows = tl.load(Pages + (t >> 6)) * 64 + (t & 63)
+    store_tile(Out, tl.load(T + rows[:, None] * 64 + tl.arange(0, 64)[None, :]))
+
+
+def test_known_zeros_of_values_that_feed_each_other(gpu):
+    table, pages = whole_numbers(320, 64), row_numbers(10, 0, 5)
+    out = torch.empty(64, 64, dtype=torch.float16, device=gpu.device)
+    compiled = rows_after_a_recurrence[(1,)](*on(gpu, table, pages), out, 257, gather_mode="force")
+    assert_equal(out, table.view(5, 64, 64)[pages].flatten(0, 1)[528:592])
+    assert_moved(gpu, compiled, "T")
+
+
+# Narrow integers that wrap --------------------------------------------------------------------------------------------
+
+
+@triton.jit
+def rows_at_short_offsets(T, Idx, Out, first, K):
+    offsets = tl.load(Idx + tl.arange(0, 64)) * tl.full((), 128, tl.int16)
+    acc = tl.zeros((64, 64), tl.float32)
+    for k in range(0, K, 64):
+        acc += tl.load(T + first + offsets[:, None] + (k + tl.arange(0, 64))[None, :])
+    store_tile(Out, acc)
+
+
+def test_a_16_bit_product_wraps_before_it_is_an_offset(gpu):
+    table, index, out = whole_numbers(512, 128), row_numbers(64, 0, 512), torch.empty(64, 64, device=gpu.device)
+    compiled = rows_at_short_offsets[(1,)](*on(gpu, table, index.short()), out, 256 * 128, 128, gather_mode="force")
+    assert_equal(out, table[(index + 256) % 512].view(64, 2, 64).sum(1))
+    assert_moved(gpu, compiled, "T")
+
+
+@triton.jit
+def rows_at_a_wrapping_pitch(T, Starts, Out, n):
+    offsets = tl.arange(0, 64).to(tl.int16) * tl.full((), 3072, tl.int16) + tl.full((), 8, tl.int16)
+    acc = tl.zeros((64, 64), tl.float32)
+    for k in range(0, n, 64):
+        start = tl.load(Starts + (k + tl.arange(0, 64)) // 64)
+        acc += tl.load(T + start[:, None] + offsets[:, None] + tl.arange(0, 64)[None, :])
+    store_tile(Out, acc)
+
+
+@pytest.mark.archs("gfx1250")
+def test_rows_are_not_evenly_spaced_if_their_product_wraps(gpu):
+    table, out = whole_numbers(2**16 + 256), torch.empty(64, 64, device=gpu.device)
+    firsts = torch.tensor([2**15, 2**15 + 64], dtype=torch.int32)
+    compiled = rows_at_a_wrapping_pitch[(1,)](*on(gpu, table, firsts), out, 128, gather_mode="force")
+    starts = (torch.arange(64) * 3072 + 8).short().long() + 2**15
+    assert_equal(out, table[starts[:, None] + torch.arange(128)].view(64, 2, 64).sum(1))
+    assert_moved(gpu, compiled, "T")
+
+
+# Masks ----------------------------------------------------------------------------------------------------------------
+
+
+@triton.jit
+def store_after_an_early_return(T, Idx, Out, Limit, K):
+    rm = tl.arange(0, 32)
+    i, acc = tl.load(Idx + rm), tl.zeros((32, 64), tl.float32)
+    for k in range(0, K, 64):
+        acc += tl.load(T + i[:, None] * K + (k + tl.arange(0, 64))[None, :], mask=(i >= 0)[:, None], other=0.0)
+    limit = tl.load(Limit)
+    if limit < 100:
+        if limit < 0:
+            return
+        limit = tl.load(Limit + 1)
+    tl.store(Out + rm[:, None] * 64 + tl.arange(0, 64)[None, :], acc, mask=(rm < limit)[:, None])
+
+
+@pytest.mark.archs("gfx1250")
+def test_a_store_mask_that_is_known_only_after_the_loop(gpu):
+    table, index, out = whole_numbers(50, 128), row_numbers(32, -9, 50), torch.zeros(32, 64, device=gpu.device)
+    limits = torch.tensor([1, 20], dtype=torch.int32)
+    arguments = (*on(gpu, table, index), out, limits.to(gpu.device), 128)
+    compiled = store_after_an_early_return[(1,)](*arguments, gather_mode="force")
+    kept = (index >= 0) & (torch.arange(32) < 20)
+    assert_equal(out, table[index].view(32, 2, 64).sum(1) * kept[:, None])
+    assert_moved(gpu, compiled, "T")
+
+
+@triton.jit
+def mask_by_a_product(T, Idx, Out, n, limit):
+    rm, rd = tl.arange(0, 16), tl.arange(0, 64)
+    acc = tl.zeros((16, 64), tl.float32)
+    for j in range(0, n, 16):
+        rows = tl.load(T + tl.load(Idx + j + rm)[:, None] * 64 + rd[None, :])
+        acc += tl.where((rm[:, None] + 1) * (rd[None, :] + 1) + j < limit, rows, 0.0)
+    store_tile(Out, acc)
+
+
+def test_a_mask_on_row_times_column(gpu):
+    table, index, out = whole_numbers(50, 64), row_numbers(64, 0, 50), torch.empty(16, 64, device=gpu.device)
+    compiled = mask_by_a_product[(1,)](*on(gpu, table, index), out, 64, 1040, gather_mode="force")
+    kept = torch.outer(torch.arange(1, 17), torch.arange(1, 65)) + torch.arange(0, 64, 16)[:, None, None] < 1040
+    assert_equal(out, (table[index].view(4, 16, 64) * kept).sum(0))
+    assert_moved(gpu, compiled, "T")

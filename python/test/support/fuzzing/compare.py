@@ -1,0 +1,128 @@
+"""Runs the kernel of a Spec with and without our lowering, and compares what both did."""
+
+import contextlib
+import contextvars
+import runpy
+import tempfile
+from pathlib import Path
+
+import torch
+import triton
+from support.fuzzing.inputs import make_inputs
+from support.fuzzing.source import TENSORS, source
+
+import triton_amd_gather as tag
+from triton_amd_gather.simulator import SimulatorError
+
+INPUTS = 4
+_WAVE_ORDERS = ("forward", "reverse", "skewed")
+
+
+class StockFailsError(Exception):
+    """Stock Triton cannot compile or run this kernel, so there is nothing to compare with."""
+
+
+def script(spec):
+    """A program that repeats the comparison. Its kernel can be edited."""
+    return f"""{source(spec)}
+
+if __name__ == "__main__":
+    import sys
+
+    sys.path.insert(0, {str(Path(__file__).parents[2])!r})
+    from support.fuzzing.compare import compare
+    from support.fuzzing.spec import Spec
+
+    print(*compare({spec!r}, kernel), sep="\\n")
+"""
+
+
+@contextlib.contextmanager
+def _kernel(text):
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "generated.py")
+        path.write_text(text)
+        yield runpy.run_path(str(path))["kernel"]
+
+
+def check(spec):
+    with _kernel(source(spec)) as kernel:
+        return compare(spec, kernel)
+
+
+def compare(spec, kernel):
+    """Returns whether the table moved by DMA, and our sites."""
+    took_dma = False
+    safe_arch, safe_stages = _reference(spec)
+    for number in range(INPUTS):
+        expected, stock, _ = _run_stock(spec, kernel, number, safe_arch, safe_stages)
+        try:
+            results, ours, compiled = _run(spec, kernel, number, spec.arch, spec.mode, spec.stages)
+        except triton.OutOfResources:  # The reference may have fewer stages.
+            _run_stock(spec, kernel, number, spec.arch, spec.stages)
+            raise
+        sites = tag.explain(compiled)
+        moved = ours.traffic("T").written if spec.scatters else ours.traffic("T").read
+        took_dma |= any(site.lowering != "stock" and moved[site.lowering] > 0 for site in sites)
+        keeps_stocks_faults = spec.clobber != "nothing" or (spec.partner == "descriptor" and not spec.described)
+        if keeps_stocks_faults and all(site.lowering == "stock" for site in sites):
+            arch = safe_arch if spec.described else spec.arch
+            expected, stock, _ = _run_stock(spec, kernel, number, arch, spec.stages)
+        if difference := _difference(results, expected):
+            # On gfx950 stock's async loads scramble a tile whose swizzle is wider than a wave.
+            if not _difference(results, _run_stock(spec, kernel, number, safe_arch, 1)[0]):
+                raise StockFailsError("its result depends on num_stages")
+            raise AssertionError(f"{difference} of input {number}\n{sites}")
+        if extra := _touched_beyond(ours, stock):
+            # Stock may do less than the source says, as when it skips the indices of a loop that never runs.
+            with _kernel(source(spec, pinned=True)) as pinned, triton.knobs.amd.scope():
+                triton.knobs.amd.use_buffer_ops = False  # Buffer loads are never volatile.
+                extra &= _touched_beyond(ours, _run(spec, pinned, number, safe_arch, "off", safe_stages)[1])
+        assert not extra, f"touched bytes of {sorted(extra)} that stock does not, on input {number}\n{sites}"
+    return took_dma, sites
+
+
+def _touched_beyond(ours, stock):
+    return {name for name in TENSORS.split(", ") if not ours.traffic(name).within(stock.traffic(name))}
+
+
+def _reference(spec):
+    """The target and `num_stages` that keep stock away from its own faults.
+
+    It prefetches past stores. On gfx1250 it hands TDM out-of-range rows in any order, and on the simulator it can
+    give NaN for a pipelined descriptor load beside a pointer load.
+    """
+    arch = "gfx950" if (spec.described or spec.partner == "descriptor") and spec.arch == "gfx1250" else spec.arch
+    return arch, spec.stages if spec.clobber == "nothing" else 1
+
+
+def _run_stock(spec, kernel, number, arch, stages):
+    try:
+        return _run(spec, kernel, number, arch, "off", stages)
+    except (triton.TritonError, RuntimeError, SimulatorError) as error:
+        raise StockFailsError(error) from error
+
+
+def _run(spec, kernel, number, arch, mode, stages):
+    inputs = make_inputs(spec, number)
+    context = contextvars.copy_context()
+    context.run(triton.set_allocator, lambda size, *_: torch.empty(size, dtype=torch.uint8))
+    options = dict(gather_mode=mode, num_warps=spec.warps, num_stages=stages)
+    simulation = tag.simulate(arch, wave_order=_WAVE_ORDERS[number % 3], straddle=number % 2 == 0)
+    with simulation as sim, triton.knobs.amd.scope():
+        if stages == 4:  # Stock's ping-pong pass then fails an assertion on some loops with one dot.
+            triton.knobs.amd.use_block_pingpong = False
+        compiled = context.run(kernel[inputs.grid], **inputs.arguments, **options)
+    return inputs.results(), sim.launches[-1], compiled
+
+
+def _difference(results, expected):
+    """Bit for bit, except that arithmetic may give any NaN."""
+    for name, ours in results.items():
+        stock = expected[name]
+        differs = (ours.view(torch.uint8) != stock.view(torch.uint8)).view(len(ours), -1).any(1)
+        if differs.any():
+            differs &= ~(ours.double().isnan() & stock.double().isnan())
+            if places := differs.nonzero().flatten().tolist():
+                return f"wrong values at {len(places)} places from {places[:4]} on, in {name}"
+    return None

@@ -1,0 +1,173 @@
+"""Recognizes a 2-D load or store as rows of contiguous columns."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from ..ir import Op, Value, bit_width, element_type, pointee, shape_of
+from ..symbolic import algebra as a
+from ..symbolic.bounds import share_loads
+from ..symbolic.expr import COLUMNS, ITERATIONS, ROWS, Expr, trailing_zeros, walk
+from ..symbolic.vectors import group_start, step_in_group
+from .effects import cache_modifier, is_volatile
+from .scalars import sources
+from .tracing import REREADS, Read, Tracer, UntraceableError, loaded_by
+
+
+@dataclass(frozen=True)
+class Refusal:
+    """Why a site is left alone, in words that its author can act on."""
+
+    reason: str
+
+
+@dataclass(frozen=True)
+class RowAccess:
+    op: Op
+    """The load, store, `tt.gather` or `tt.reshape` that a lowering replaces."""
+    element: str
+    column_axis: int
+    row: Expr
+    column: Expr
+    address: Expr
+    """In bytes, and right only where `mask` holds."""
+    mask: Expr
+    other: Value | None
+    """What masked elements read as, unless that is zero."""
+    streaming: bool
+    aligned_bytes: int
+    """The widest vector, up to 16 bytes, that is contiguous and aligned in memory."""
+    masked_bytes: int
+    """The widest vector, up to 16 bytes, that the mask never cuts."""
+
+    @property
+    def rows(self) -> int:
+        return self.row.high + 1
+
+    @property
+    def columns(self) -> int:
+        return self.column.high + 1
+
+    @property
+    def element_bytes(self) -> int:
+        return bit_width(self.element) // 8
+
+    @property
+    def is_vector(self) -> bool:
+        return len(shape_of(tile_of(self.op).type)) == 1
+
+    @property
+    def row_bytes(self) -> int:
+        return self.columns * self.element_bytes
+
+    @property
+    def loads_indices_in_loop(self) -> bool:
+        return any(x.op == "load" for x in walk([self.address, self.mask], ITERATIONS))
+
+    def mask_on(self, deps: int) -> Expr:
+        """The mask's conditions that depend on exactly these coordinates."""
+        return a.all_of(*(c for c in a.conjuncts(self.mask) if c.deps & (ROWS | COLUMNS) == deps))
+
+
+def tile_of(op: Op) -> Value:
+    """The value that a memory op reads or writes."""
+    return op.operands[1] if op.name in ("tt.store", "tt.atomic_rmw") else op.result
+
+
+def recognize(op: Op, tracer: Tracer, ranks: tuple[int, ...] = (2,)) -> RowAccess | Refusal:
+    """A vector, if `ranks` admits one, is a single row."""
+    type = tile_of(op).type
+    shape, source = shape_of(type), loaded_by(op.operands[0]) if op.name in REREADS else op
+    if source is None:
+        return Refusal("the source tile is computed, not loaded; apply tl.gather to the tl.load itself")
+    if op.name == "tt.atomic_rmw":
+        return Refusal("DMA cannot accumulate, so the rows stay atomics; store them if no index repeats")
+    if len(shape) not in ranks:
+        return Refusal(f"the tile has rank {len(shape)} and DMA moves rank 2; index or reshape it as [rows, columns]")
+    if is_volatile(source):
+        return Refusal("the load is volatile; drop volatile=True or the .cv modifier")
+    if pointee(type) or bit_width(type) < 8:
+        return Refusal(f"DMA does not move {element_type(type)} elements; load them as integers")
+    other = nonzero_other(source)
+    if source is not op and (other or _is_stale(source, op, tracer)):
+        return Refusal("the load under it has a non-zero `other`, or a store follows that; load the rows directly")
+    try:
+        return _by_rows(op, tracer, other, cache_modifier(source) == "cg")
+    except UntraceableError as error:
+        return Refusal(f"its address or mask depends on {error}; compute the indices before the loop, or load them")
+    except RecursionError:
+        return Refusal("its address is too long a chain of operations to follow; compute the row offsets in fewer")
+
+
+def _is_stale(source: Op, gather: Op, tracer: Tracer) -> bool:
+    """Whether memory may change between a load and the op that would read it again."""
+    return tracer.effects.written_between(source, gather)
+
+
+def nonzero_other(op: Op) -> Value | None:
+    given = op.operand_groups()[2] if op.name == "tt.load" else []
+    value = given[0] if given else None
+    while value is not None and value.op is not None and value.op.name == "ttg.convert_layout":
+        value = value.op.operands[0]
+    literal = value.op.get("value") or "" if value is not None and value.op is not None else ""
+    return None if not given or literal.startswith(("dense<0>", "dense<0.000000e+00>")) else given[0]
+
+
+def _by_rows(op: Op, tracer: Tracer, other: Value | None, streaming: bool) -> RowAccess | Refusal:
+    type = tile_of(op).type
+    rank, size = len(shape_of(type)), bit_width(type) // 8
+    shape = (1, *shape_of(type))[-2:]
+    for axis in (1, 0):
+        if shape[axis] == 1:
+            continue
+        row, column = a.row_variable(shape[1 - axis]), a.column_variable(shape[axis])
+        at = ((row, column) if axis else (column, row))[-rank:]
+        address, mask = _address_and_mask(tracer.trusting.read(op, at), column)
+        if step_in_group(address, column, 2) != size:
+            continue
+        counts = [count for count in (16, 8, 4, 2, 1) if count * size <= 16 and count <= shape[axis]]
+        aligned = next(n for n in counts if n == 1 or _is_aligned_vector(address, column, n, size))
+        masked = next(n for n in counts if n == 1 or step_in_group(mask, column, n) == 0)
+        if tracer.trusting is not tracer:
+            address, mask = _address_and_mask(tracer.read(op, at), column)
+        element = element_type(type)
+        return RowAccess(op, element, axis, row, column, address, mask, other, streaming, aligned * size, masked * size)
+    if 1 in shape:
+        return Refusal(f"a row of {size} byte{'s' * (size > 1)} is too narrow for DMA; widen the block")
+    return Refusal(
+        "no dimension is known to be contiguous in memory; make the column stride 1, and use one index for a whole row"
+    )
+
+
+def _address_and_mask(read: Read, column: Expr) -> tuple[Expr, Expr]:
+    mask = share_loads(read.mask, column)
+    return a.given(share_loads(read.address, column), mask), mask
+
+
+def _is_aligned_vector(address: Expr, column: Expr, count: int, size: int) -> bool:
+    is_contiguous = step_in_group(address, column, count) == size
+    return is_contiguous and group_start(address, column, count).zeros >= trailing_zeros(count * size)
+
+
+_SHAPING = ("arith.", "tt.addptr", "tt.broadcast", "tt.expand_dims", "tt.trans", "tt.reshape", "ttg.convert_layout")
+_REGULAR = (*_SHAPING, "tt.make_range", "tt.splat", "tt.bitcast", "tt.int_to_ptr", "tt.ptr_to_int", "scf.")
+
+
+def indirect_values(function: Op) -> set[Value]:
+    """The tensors whose elements come from data, such as loaded indices and the pointers made from them."""
+    flows_to: dict[Value, list[Value]] = {}
+    found = []
+    for op in function.nested():
+        arguments = [arg for region in op.regions for block in region for arg in block.args]
+        for value in (*op.results, *arguments):
+            if max(shape_of(value.type), default=1) > 1:
+                if not op.name.startswith(_REGULAR):
+                    found.append(value)
+                for source in sources(value) or op.operands:
+                    flows_to.setdefault(source, []).append(value)
+    indirect = set(found)
+    while found:
+        fresh = [value for value in flows_to.get(found.pop(), ()) if value not in indirect]
+        indirect.update(fresh)
+        found.extend(fresh)
+    return indirect

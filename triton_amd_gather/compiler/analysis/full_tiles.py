@@ -1,0 +1,63 @@
+"""Finds the comparisons, such as `j + arange < n`, that hold in every element until a loop's last iterations."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from ..ir import Op, shape_of
+from ..symbolic import algebra as a
+from ..symbolic.expr import COORDINATES, ITERATIONS, MEMORY, Expr, type_range
+from ..symbolic.linear import slope, split
+from .tracing import Tracer, UntraceableError
+
+
+@dataclass(frozen=True)
+class FullTiles:
+    count: Expr
+    """In this many iterations from the first, every element of every comparison is true."""
+    comparisons: tuple[Op, ...]
+
+
+def find_full_tiles(tracer: Tracer, needed: Collection[Op]) -> FullTiles | None:
+    count, comparisons = tracer.trips, []
+    for op in tracer.anchor.nested():
+        shape = shape_of(op.result.type) if op.name == "arith.cmpi" and op in needed else ()
+        if len(shape) not in (1, 2):
+            continue
+        at = (a.row_variable(shape[0]), a.column_variable(shape[-1]))[: len(shape)]
+        try:
+            holds = iterations_true(tracer.element(op.result, at), tracer)
+        except (UntraceableError, RecursionError):
+            continue
+        if holds is not None:
+            count = a.binary("minsi", count, holds)
+            comparisons.append(op)
+    return FullTiles(count, tuple(comparisons)) if comparisons else None
+
+
+def iterations_true(condition: Expr, tracer: Tracer) -> Expr | None:
+    """For how many iterations `left < right` holds everywhere, if the two sides close in at a constant rate."""
+    if condition.op != "cmpi" or condition.data not in ("slt", "sle") or condition.deps & MEMORY:
+        return None
+    if not condition.deps & ITERATIONS or condition.args[0].bits < 32:
+        return None
+    rates = [slope(side, tracer.iteration) for side in condition.args]
+    rise, fall = (rate.constant if rate else None for rate in rates)
+    if rise is None or fall is None or rise < 0 or fall > 0 or rise == fall:
+        return None
+    sides = [split(a.substitute(side, {tracer.iteration: 0}), COORDINATES) for side in condition.args]
+    if any(spread.high - spread.low >= 1 << 24 for _, spread in sides):
+        return None
+    (left, left_spread), (right, right_spread) = ((a.resize(x, "i64"), spread) for x, spread in sides)
+    # While left < right and both start inside their type, neither side has wrapped.
+    least, most = type_range("i32" if condition.args[0].bits == 32 else "i62")
+    inside = a.all_of(
+        a.compare("sge", left, least - left_spread.low),
+        a.compare("sle", right, most - right_spread.high),
+        a.compare("sle", left, most),
+        a.compare("sge", right, least),
+    )
+    room = a.add(a.sub(right, left), right_spread.low - left_spread.high + (condition.data == "sle"))
+    rate = rise - fall
+    count = a.binary("divui", a.add(a.binary("maxsi", room, 0), rate - 1), rate)
+    count = a.binary("minsi", count, type_range(tracer.trips.type)[1])
+    return a.select(inside, a.resize(count, tracer.trips.type), 0)

@@ -1,0 +1,91 @@
+"""Finds which of a tile's masked rows reach an output. The others may hold anything."""
+
+from ..ir import Op, Value, element_type, shape_of
+from ..symbolic import algebra as a
+from ..symbolic.expr import ITERATIONS, MEMORY, ROWS, Expr, Leaf, walk
+from .access import RowAccess
+from .consumers import DOTS, Users, is_elementwise
+from .tracing import Tracer, UntraceableError
+
+_MAY_TRAP = ("arith.div", "arith.rem", "arith.fpto", "arith.sh")
+
+
+def observed_rows(access: RowAccess, tracer: Tracer, users: Users) -> Expr:
+    """A condition on the row, fixed before the loop, that holds for every masked row whose values matter.
+
+    It is less than true only if row i of the tile flows into nothing but row i of masked stores.
+    """
+    if access.mask_on(ROWS).deps & ITERATIONS:
+        return a.TRUE
+    start, observed = (access.op.result, 1 - access.column_axis), a.FALSE
+    seen, stack = {start}, [start]
+    while stack:
+        value, axis = stack.pop()
+        for op in users.get(value, ()):
+            if op.name in ("tt.store", "tt.atomic_rmw") and not any(users.get(result) for result in op.results):
+                observed = a.binary("ori", observed, _stored_rows(op, value, axis, access, tracer))
+            elif (following := _flow(op, value, axis)) is None:
+                return a.TRUE
+            else:
+                stack.extend(set(following) - seen)
+                seen.update(following)
+    return observed
+
+
+def _flow(op: Op, value: Value, axis: int) -> list[tuple[Value, int]] | None:
+    """Where the rows along `axis` go through `op`, or None if they mix or escape."""
+    places = [i for i, operand in enumerate(op.operands) if operand is value]
+    if is_elementwise(op):
+        is_undefined = op.name.startswith(_MAY_TRAP) and element_type(op.results[0].type).startswith("i")
+        return None if is_undefined and places != [0] else [(result, axis) for result in op.results]
+    if op.name == "tt.trans":
+        return [(op.result, op.integers("order").index(axis))]
+    if op.name == "ttg.local_alloc" or op.name == "ttg.local_load":
+        return [(op.result, axis)]
+    if op.name in DOTS and len(shape_of(op.result.type)) == 2:
+        if places == [2] or places == [axis]:  # the accumulator, rows of A, or columns of B
+            return [(op.result, axis)]
+        if places[0] > 2 and len(places) == 1 and axis == 0:  # scales are [M, groups] and [N, groups]
+            return [(op.result, 0 if op.operand_groups()[3] == [value] else 1)]
+    if op.name == "scf.for" and places[0] >= 3:
+        return [(carried, axis) for i in places for carried in (op.body.args[i - 2], op.results[i - 3])]
+    if op.name == "scf.yield" and (parent := op.block.parent) is not None and parent.name in ("scf.for", "scf.if"):
+        arguments = [parent.body.args[i + 1] for i in places] if parent.name == "scf.for" else []
+        return [(carried, axis) for carried in (*arguments, *(parent.results[i] for i in places))]
+    return None
+
+
+def _stored_rows(store: Op, value: Value, axis: int, access: RowAccess, tracer: Tracer) -> Expr:
+    """A condition that holds for those of the tile's masked rows that `store` may write."""
+    shape = shape_of(value.type)
+    if len(store.operands) < 3 or value in store.operands[::2] or len(shape) != 2 or shape[axis] != access.rows:
+        return a.TRUE
+    # Inside a loop that also holds the store, a value could reach it from an iteration with other indices.
+    shared = [op for op in tracer.anchor.ancestors() if op.name in ("scf.for", "scf.while")]
+    if shared and (shared[0] not in store.ancestors() or any(map(_carries_tiles, shared))):
+        return a.TRUE
+    column = a.column_variable(shape[1 - axis])
+    try:
+        mask = tracer.element(store.operands[2], (column, access.row) if axis else (access.row, column))
+    except UntraceableError:
+        return a.TRUE
+    # The store's conditions are computed early, so they may use only the loads that the tile's own mask makes.
+    own = a.conjuncts(access.mask_on(ROWS))
+    loads = set() if tracer.effects.written_between(tracer.anchor, store) else set(walk(own))
+    position, needed = tracer.effects.position, set(walk([access.address, access.mask]))
+    blocks = {tracer.effects.function.body, *(op.block for op in (tracer.anchor, *tracer.around))}
+
+    def is_at_hand(x: Expr) -> bool:
+        if isinstance(x.data, Leaf) and x not in needed:
+            value, op = x.data.value, x.data.value.op
+            is_earlier = op is None or (op not in tracer.around and position[op] < position[tracer.anchor])
+            return value.block in blocks and is_earlier
+        return x.op != "load" or x in loads
+
+    usable = (c for c in a.conjuncts(mask) if c.deps & ~MEMORY == ROWS)
+    conditions = [condition for condition in usable if all(map(is_at_hand, walk([condition])))]
+    return a.FALSE if set(own) <= set(conditions) else a.all_of(*conditions)
+
+
+def _carries_tiles(loop: Op) -> bool:
+    return any(len(shape_of(arg.type)) == 2 and "!tt.ptr" not in arg.type for arg in loop.body.args)

@@ -1,0 +1,71 @@
+"""Splits row addresses into what a loop changes and what it does not."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import reduce
+
+from ..analysis.access import RowAccess
+from ..symbolic import algebra as a
+from ..symbolic.expr import COORDINATES, ITERATIONS, MEMORY, Expr, walk
+from ..symbolic.linear import base_and_offset, difference, is_small, narrow, split
+from .code import call, pointer
+
+BUFFER_REACH = 1 << 31
+_BUFFER_FLAGS = 7 << 12 | 4 << 15
+"""A raw buffer's format field must be valid, though untyped loads ignore it."""
+
+
+@dataclass(frozen=True)
+class Address:
+    """`base + offset + advance` in bytes. For a small table the last two are 32-bit, and wrap as they are summed."""
+
+    base: Expr
+    offset: Expr
+    advance: Expr
+    """Shared by the whole tile, and zero in the loop's first iteration."""
+
+
+def take_apart(address: Expr, hoist: bool, wide: bool = False) -> Address:
+    """With `hoist`, `offset` is that of the first iteration, if all the tile's elements advance alike."""
+    base, offset = base_and_offset(address)
+    if is_small(base) and not wide:
+        offset = narrow(offset)
+    fixed, moving = split(offset, ITERATIONS)
+    if not hoist or moving.deps & (COORDINATES | MEMORY) or moving.constant == 0:
+        return Address(base, a.add(fixed, moving), a.const(0, offset.type))
+    iterations = {x: 0 for x in walk([moving]) if x.op == "var"}
+    first = a.substitute(moving, iterations)
+    return Address(base, a.add(fixed, first), difference(moving, first))
+
+
+def lowest_base(access: RowAccess, neighbours: Sequence[RowAccess]) -> Expr:
+    """The lowest base among the tiles that read at the same offsets as `access`, such as K and V.
+
+    No valid offset is below minus this. Tiles that take their bias from it share all their index arithmetic.
+    """
+    offset = base_and_offset(access.address)[1]
+    alike = (base_and_offset(other.address) for other in neighbours if other.mask is access.mask)
+    return reduce(lambda x, y: a.binary("minui", x, y), (base for base, rest in alike if rest is offset))
+
+
+def bias(lowest: Expr, reach: int, unit: int) -> Expr:
+    """How far to lower a base so that signed offsets become unsigned, without passing address zero."""
+    return a.binary("andi", a.binary("minui", lowest, reach), -unit)
+
+
+def buffer(base: Expr, records: Expr) -> Expr:
+    """A gfx9 buffer resource. A lane whose offset is `records` or more touches no memory, and gets zeros."""
+    args = (pointer(base, 1), a.const(0, "i16"), a.resize(records, "i64", signed=False), a.const(_BUFFER_FLAGS))
+    return call("amdgcn.make.buffer.rsrc", "!llvm.ptr<8>", *args)
+
+
+def buffer_load(load: Expr) -> Expr | None:
+    """A masked index load from a small table, as a buffer load: that needs no branch."""
+    address, mask = load.args
+    base, offset = base_and_offset(address)
+    if not is_small(base) or load.bits < 8:
+        return None
+    lowered, end = bias(base, BUFFER_REACH, 1), a.const(-load.bits // 8)
+    fixed, moving = split(a.add(narrow(offset), a.resize(lowered, "i32")), ITERATIONS)
+    args = (buffer(a.sub(base, lowered), end), a.select(mask, a.add(fixed, moving), end), a.const(0), a.const(0))
+    return call("amdgcn.raw.ptr.buffer.load", load.type, *args)

@@ -1,0 +1,178 @@
+"""The code that a lowering writes: a few statements over scalar expressions, run by every thread.
+
+It says nothing of when it runs. The pipeline binds `SLOT` and the loop's iteration, and emits it once for each place.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from ..planning.plan import Copy, Launch
+from ..symbolic import algebra as a
+from ..symbolic.expr import STEPS, THREADS, WAVES, Expr, Facts, node
+from ..targets import Target
+
+SLOT = a.variable("slot", STEPS, 63)
+"""The ring buffer that a tile goes to."""
+
+Counter = Literal["tensor", "async", "vector"]
+
+
+@dataclass(frozen=True)
+class Call:
+    intrinsic: str
+    args: tuple[Expr, ...]
+
+
+@dataclass(frozen=True)
+class Zero:
+    """Writes `size` zero bytes to LDS."""
+
+    address: Expr
+    size: int
+
+
+@dataclass(frozen=True)
+class Move:
+    """Copies `size` bytes from global memory to LDS, through a register."""
+
+    source: Expr
+    destination: Expr
+    size: int
+
+
+@dataclass(frozen=True)
+class If:
+    condition: Expr
+    then: Sequence[Statement]
+    otherwise: Sequence[Statement] = ()
+    is_guard: bool = False
+    """Whether `otherwise` does the same work as `then`, slowly, whatever the condition."""
+
+
+@dataclass(frozen=True)
+class Repeat:
+    """Runs `body` for each value of `counter`, from 0 to its highest."""
+
+    counter: Expr
+    body: Sequence[Statement]
+
+
+Statement = Call | Zero | Move | If | Repeat
+
+
+@dataclass(frozen=True)
+class Transfer:
+    copy: Copy
+    issue: Sequence[Statement]
+    finish: Sequence[Statement]
+    """Runs after this wave's wait, and before the barrier that shows the tile to the other waves."""
+    counter: Counter
+    count: int
+    """How many instructions on that counter every wave issues at least."""
+
+
+NO_REORDERING = Call("llvm.amdgcn.sched.barrier", (a.const(0),))
+
+
+def expressions(statements: Sequence[Statement]) -> Iterator[Expr]:
+    for statement in statements:
+        match statement:
+            case Call(_, args):
+                yield from args
+            case Zero(address, _):
+                yield address
+            case Move(source, destination, _):
+                yield from (source, destination)
+            case If(condition, then, otherwise):
+                yield condition
+                yield from expressions([*then, *otherwise])
+            case Repeat(_, body):
+                yield from expressions(body)
+
+
+def calls(statements: Sequence[Statement]) -> Iterator[Call]:
+    for statement in statements:
+        match statement:
+            case Call():
+                yield statement
+            case If(_, then, otherwise):
+                yield from calls([*then, *otherwise])
+            case Repeat(_, body):
+                yield from calls(body)
+
+
+def call(intrinsic: str, type: str, *args: Expr) -> Expr:
+    return node("call", type, args, f"llvm.{intrinsic}")
+
+
+def opaque(constant: Expr) -> Expr:
+    """A constant that stays in a scalar register, and that LLVM does not fold."""
+    return node("opaque", constant.type, (constant,))
+
+
+VECTOR_ZERO = a.binary("andi", a.variable("thread", THREADS, 1), opaque(a.const(0)))
+"""A zero that stays in a vector register."""
+
+
+def pointer(address: Expr, space: int) -> Expr:
+    return node("pointer", f"!llvm.ptr<{space}>", (address,))
+
+
+def vector(*elements: Expr) -> Expr:
+    return node("vector", f"vector<{len(elements)}xi32>", elements)
+
+
+def read_lane(x: Expr, lane: Expr | int) -> Expr:
+    """`x` as one lane has it, in a scalar register."""
+    if not x.deps & THREADS:
+        return x
+    if x.bits < 32:
+        return a.resize(read_lane(a.resize(x, "i32"), lane), x.type)
+    result = call("amdgcn.readlane", x.type, x, a.const(lane) if isinstance(lane, int) else lane)
+    return node("assume", x.type, (result,), Facts(x.low, x.high, x.zeros))
+
+
+def at_most(x: Expr, high: int) -> Expr:
+    """`x`, which is known to lie between 0 and `high`."""
+    return x if x.op == "const" else node("assume", x.type, (x,), Facts(0, high))
+
+
+def ballot(condition: Expr) -> Expr:
+    """One bit for each lane of a 32-lane wave."""
+    return a.const(-condition.data) if condition.op == "const" else call("amdgcn.ballot", "i32", condition)
+
+
+def own_bit(bits: Expr) -> Expr:
+    """The inverse of `ballot`."""
+    return a.const(bits.data, "i1") if bits.constant in (0, -1) else call("amdgcn.inverse.ballot", "i1", bits)
+
+
+def wait(counter: Counter | Literal["load", "store", "ds"], outstanding: int) -> Call:
+    if counter != "vector":
+        return Call(f"llvm.amdgcn.s.wait.{counter}cnt", (a.const(outstanding, "i16"),))
+    # gfx9's s_waitcnt has vmcnt in bits 15:14 and 3:0. The ones between leave the other counters alone.
+    return Call("llvm.amdgcn.s.waitcnt", (a.const(outstanding >> 4 << 14 | 0xF70 | outstanding & 15),))
+
+
+def wait_for_accesses(target: Target, global_too: bool) -> list[Call]:
+    """Waits for this wave's ordinary LDS accesses, and for its global ones too if asked."""
+    if target.has_tdm:
+        return [wait("load", 0), wait("store", 0), wait("ds", 0)] if global_too else [wait("ds", 0)]
+    return [Call("llvm.amdgcn.s.waitcnt", (a.const(0x70 if global_too else 0xC07F),))]  # lgkmcnt is in bits 11:8
+
+
+@dataclass(frozen=True)
+class Threads:
+    """Who is running."""
+
+    lane: Expr
+    wave: Expr
+
+    @staticmethod
+    def of(launch: Launch) -> Threads:
+        thread = a.variable("thread", THREADS, launch.threads - 1)
+        wave = a.variable("wave", WAVES, launch.waves - 1) if launch.waves > 1 else a.const(0)
+        return Threads(node("andi", "i32", (thread, a.const(launch.target.wave_size - 1))), wave)

@@ -1,0 +1,1 @@
+"""gfx1250's Tensor Data Mover."""

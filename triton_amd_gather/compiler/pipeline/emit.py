@@ -1,0 +1,188 @@
+"""Writes expressions and statements as scalar `arith`, `scf` and LLVM ops, which Triton's later passes leave alone."""
+
+from __future__ import annotations
+
+import itertools
+from collections import ChainMap
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from ..ir import Builder, Op, Value, bit_width, pointee, tensor_type
+from ..lowering import code
+from ..lowering.addresses import buffer_load
+from ..planning.layout import log2
+from ..symbolic import algebra as a
+from ..symbolic.expr import ITERATIONS, STEPS, THREADS, WAVES, Expr
+from ..targets import Target
+from . import lds
+
+_LOCAL, _ALL = 1, 31  # address spaces of `ttg.barrier`
+
+
+class Scope:
+    """Emits into one block. What no iteration changes goes to the outermost scope, before the loop."""
+
+    def __init__(self, builder: Builder, target: Target, outer: Scope | None = None) -> None:
+        self.builder, self.target = builder, target
+        self.values: ChainMap[Expr, Value] = outer.values.new_child() if outer else ChainMap()
+        self.root: Scope = outer.root if outer else self
+        self.tables: dict[Value, tuple[Value, Value]] = {}
+        self.serials = itertools.count()
+
+    def inside(self, builder: Builder, bindings: Mapping[Expr, Value] | None = None) -> Scope:
+        scope = Scope(builder, self.target, self)
+        scope.values.update(bindings or {})
+        return scope
+
+    def value(self, x: Expr) -> Value:
+        if x not in self.values:
+            home = self if x.deps & (ITERATIONS | STEPS) else self.root
+            home.values[x] = home.compute(x)
+        return self.values[x]
+
+    def compute(self, x: Expr) -> Value:
+        builder = self.builder
+        if x.op == "load":
+            return self.load(x)
+        args = [self.value(arg) for arg in x.args]
+        match x.op:
+            case "const":
+                return builder.constant(x.data, x.type)
+            case "var" if x.deps == THREADS:
+                thread = builder.intrinsic("llvm.amdgcn.workitem.id.x", [], "i32").result
+                return builder.value("arith.andi", [thread, builder.constant(x.high, "i32")], "i32")
+            case "var" if x.deps == WAVES:
+                size = self.target.wave_size
+                first = code.call("amdgcn.readfirstlane", "i32", a.variable("thread", THREADS, size * (x.high + 1) - 1))
+                return self.value(a.low_bits(a.shift_right(first, log2(size)), x.high.bit_length()))
+            case "var":
+                raise AssertionError(f"{x} has no value here")
+            case "value":
+                value: Value = x.data.value
+                return builder.value("tt.ptr_to_int", [value], "i64") if pointee(value.type) else value
+            case "table":
+                element = a.mul(x.args[0], max(x.bits // 8, 1))
+                address = builder.value("arith.addi", [self.root.table(x.data.value), self.value(element)], "i32")
+                return _read(builder, builder.value("llvm.inttoptr", [address], "!llvm.ptr<3>"), x.type)
+            case "assume" | "hold":
+                return args[0]
+            case "call":
+                return builder.intrinsic(x.data, args, x.type).result
+            case "opaque":
+                return builder.value("llvm.inline_asm", args, x.type, asm_string='""', constraints='"=s,0"')
+            case "minui" | "minsi" if x.args[1].op == "const" and x.deps & ITERATIONS and not x.deps & THREADS:
+                # LLVM makes a clamp between two constants a vector instruction, and so all that follows from it.
+                args[1] = self.value(code.opaque(x.args[1])) if x.type == "i32" else args[1]
+            case "pointer":
+                return builder.value("llvm.inttoptr", args, x.type)
+            case "vector":
+                result = builder.value("llvm.mlir.poison", [], x.type)
+                for i, element_value in enumerate(args):
+                    result = builder.value(
+                        "llvm.insertelement", [result, element_value, self.value(a.const(i))], x.type
+                    )
+                return result
+            case "cmpi":
+                return builder.value("arith.cmpi", args, "i1", predicate=f"{a.PREDICATES.index(x.data)} : i64")
+        return builder.value(f"arith.{x.op}", args, x.type)
+
+    def load(self, x: Expr) -> Value:
+        address, mask = code.pointer(x.args[0], 1), x.args[1]
+        is_certain = mask is a.TRUE or _is_true(self.value(mask))
+        is_scalar = not x.deps & THREADS and (is_certain or self.target.has_tdm)
+        if mask is not a.TRUE and not is_scalar and (unbranched := buffer_load(x)) is not None:
+            return self.value(unbranched)
+        if is_certain:
+            return _read(self.builder, self.value(address), x.type)
+        source, zero = self.value(address), self.value(a.const(0, x.type))
+        branch = self.builder.op("scf.if", [self.value(mask)], [x.type])
+        then, otherwise = self.builder.region(branch), self.builder.region(branch)
+        then.op("scf.yield", [_read(then, source, x.type)])
+        otherwise.op("scf.yield", [zero])
+        return branch.result
+
+    def pinned(self, value: Value) -> Value:
+        """A lane's value, which nothing can read or copy before this place."""
+        builder, is_narrow = self.builder, bit_width(value.type) < 32
+        wide = builder.value("arith.extui", [value], "i32") if is_narrow else value
+        asm = {"asm_string": '""', "constraints": '"=v,0"', "has_side_effects": "unit"}
+        result = builder.value("llvm.inline_asm", [wide], wide.type, **asm)
+        return builder.value("arith.trunci", [result], value.type) if is_narrow else result
+
+    def table(self, tensor: Value) -> Value:
+        """The LDS address of a copy of a vector that cannot be recomputed, from which any thread reads any element."""
+        if tensor not in self.tables:
+            builder, value, type = self.builder, tensor, tensor_type(tensor.type)
+            assert type is not None
+            if pointee(tensor.type):
+                value = builder.value("tt.ptr_to_int", [tensor], str(replace(type, element="i64")))
+            elif bit_width(tensor.type) == 1:
+                value = builder.value("arith.extui", [tensor], str(replace(type, element="i8")))
+            self.tables[tensor] = lds.store_plainly(builder, value)
+            self.barrier()
+        return self.tables[tensor][1]
+
+    def run(self, statements: Sequence[code.Statement]) -> None:
+        for statement in statements:
+            match statement:
+                case code.Call(name, args):
+                    call = self.builder.intrinsic(name, [self.value(arg) for arg in args])
+                    if any(arg.type.startswith("vector") for arg in args):
+                        # MLIR would merge branches with like calls into a vector select, which Triton cannot lower.
+                        call.attributes["serial"] = f"{next(self.root.serials)} : i32"
+                case code.Zero(address, size):
+                    data = code.vector(*[code.VECTOR_ZERO] * (size // 4)) if size > 4 else a.const(0)
+                    operands = [self.value(data), self.value(code.pointer(address, 3))]
+                    self.builder.op("llvm.store", operands, alignment=f"{size} : i64")
+                case code.Move(source, destination, size):
+                    moved = _read(self.builder, self.value(code.pointer(source, 1)), f"i{8 * size}")
+                    operands = [moved, self.value(code.pointer(destination, 3))]
+                    self.builder.op("llvm.store", operands, alignment=f"{size} : i64")
+                case code.If(condition, then, otherwise) if condition.op == "const":
+                    self.run(then if condition.data else otherwise)
+                case code.If(condition, then, otherwise):
+                    self.nest("scf.if", [self.value(condition)], None, then, otherwise)
+                case code.Repeat(counter, body):
+                    self.nest("scf.for", [self.value(a.const(n)) for n in (0, counter.high + 1, 1)], counter, body)
+
+    def barrier(self, global_too: bool = False) -> None:
+        """Every wave's LDS accesses so far, and its global ones too if asked, come before any wave's later ones.
+
+        The barrier's fence is not enough: LLVM deletes a fence's wait in a loop if only the back edge needs it
+        (llvm/llvm-project#211684). It keeps an explicit wait.
+        """
+        self.run(code.wait_for_accesses(self.target, global_too))
+        self.builder.op("ttg.barrier", addrSpace=f"{_ALL if global_too else _LOCAL} : i32")
+
+    def nest(self, name: str, operands: list[Value], counter: Expr | None, *regions: Sequence[code.Statement]) -> None:
+        op = Op(name, operands, loc=self.builder.loc)
+        for statements in regions:
+            builder = self.builder.region(op, *([counter.type] if counter else []))
+            self.inside(builder, {counter: builder.block.args[0]} if counter else {}).run(statements)
+            builder.op("scf.yield")
+        if counter:
+            keep_rolled(op)
+        self.builder.block.append(op)  # last, as the regions may have put shared values before it
+
+    def release_tables(self, builder: Builder) -> None:
+        """Triton does not see the reads of a table, so its LDS is held to here, and is reused only after a barrier."""
+        if self.tables:
+            self.inside(builder).barrier()
+        for table, _ in self.tables.values():
+            builder.op("ttg.local_dealloc", [table])
+
+
+def keep_rolled(loop: Op) -> None:
+    """Keep Triton from pipelining a loop, and LLVM from unrolling it."""
+    loop.attributes["tt.num_stages"] = "1 : i32"
+    loop.attributes.setdefault("loop_annotation", "#llvm.loop_annotation<unroll = <disable = true>>")
+
+
+def _read(builder: Builder, pointer: Value, type: str) -> Value:
+    if type == "i1":
+        return builder.value("arith.trunci", [_read(builder, pointer, "i8")], type)
+    return builder.value("llvm.load", [pointer], type, alignment=f"{bit_width(type) // 8} : i64")
+
+
+def _is_true(condition: Value) -> bool:
+    return condition.op is not None and condition.op.get("value") == "true"

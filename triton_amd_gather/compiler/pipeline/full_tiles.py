@@ -1,0 +1,37 @@
+"""Splits a pipelined loop in two, so that only its last iterations pay for their masks."""
+
+from ..analysis.full_tiles import iterations_true
+from ..ir import Op, Value
+from ..planning.plan import Ring
+from ..symbolic import algebra as a
+from ..symbolic.expr import COLUMNS, ROWS
+from .emit import Scope
+
+
+def split_off_full_tiles(ring: Ring, before: Scope, fills: list[Op]) -> list[Op]:
+    """The loops that replace the ring's: one over the full tiles, if there are any, and the original for the rest."""
+    loop, tracer, full = ring.loop, ring.tracer, ring.full_tiles
+    if full is None:
+        return [loop]
+    count = full.count
+    masks = [a.all_of(c.access.mask_on(ROWS), c.access.mask_on(0)) for c in ring.copies if c.fills_rows]
+    masks += [c.access.mask_on(COLUMNS) for c in ring.copies if c.cuts_vectors]
+    lasting = [iterations_true(condition, tracer) for mask in masks for condition in a.conjuncts(mask)]
+    needs_fills = None in lasting
+    for iterations in () if needs_fills else filter(None, lasting):
+        count = a.binary("minsi", count, iterations)
+    start, end, step = (tracer.element(bound) for bound in loop.operands[:3])
+    middle = before.value(a.select(a.compare("slt", count, tracer.trips), a.add(start, a.mul(count, step)), end))
+
+    values: dict[Value, Value] = {}
+    main = loop.clone(values)
+    twin = dict(zip(loop.nested(), main.nested(), strict=True))
+    always = {}
+    for op in full.comparisons:
+        always[twin[op].result] = before.builder.constant(1, op.result.type)
+    main.replace_uses(always)
+    for op in () if needs_fills else fills:
+        twin[op].replace_with([])
+    main.operands[1] = loop.operands[0] = middle
+    loop.operands[3:] = main.results
+    return [main, loop]

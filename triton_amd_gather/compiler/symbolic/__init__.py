@@ -1,0 +1,1 @@
+"""Scalar integer expressions, and their algebra."""
