@@ -117,6 +117,10 @@ class Workgroup:
             block = program.blocks.get(wave.next) or program.decode(wave.next)
             wave.path.append((wave.next, wave.overlapped))
             wave.next = block.end
+            if program.interlocks:
+                wave.interlock_state, races = program.interlocks.step(wave.interlock_state, block.operations)
+                for operation, reason in races:
+                    self.tally.erratum("async_address", operation, f"an async copy races with its address: {reason}")
             for registers, run, operation in block.steps:  # noqa: B007 - an error names the operation
                 if registers & wave.pending:
                     raise wave.early_use(registers & wave.pending)
@@ -155,6 +159,7 @@ def run_grid(
     arguments: list[Argument],
     exposed: list[Storage],
     options: Options,
+    lowered: bool,
     advance: Callable[[int], None],
 ) -> Launch:
     lds_bytes = dynamic_lds + program.listing.metadata[".group_segment_fixed_size"]
@@ -165,7 +170,7 @@ def run_grid(
     dispatch = Dispatch(program, memory, arguments, grid, waves, dynamic_lds)
     for storage in exposed:
         memory.map_in_place("an exposed tensor", storage)
-    tally, budget, total = Tally(program), Budget(options.max_instructions, advance), math.prod(grid)
+    tally, budget, total = Tally(program, lowered), Budget(options.max_instructions, advance), math.prod(grid)
     samples = min(total, options.traced_workgroups)
     traced, traces = {n * total // samples for n in range(samples)}, []
     machine = program.machine

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from . import assembly, isa
+from . import assembly, interlocks, isa
 from .errors import UnsupportedError
 from .machines import Machine
 from .operation import Operation
@@ -53,6 +53,7 @@ class Program:
         self.pauses = _pauses(listing.instructions)
         # LLVM turns an atomic on 1 or 2 bytes into a load and a compare-and-swap of their aligned dword.
         self.widens_atomics = "atomic_cmpswap" in text
+        self.interlocks = interlocks.Interlocks() if interlocks.can_race(text) else None
         starts = {len(listing.instructions), *(at for name, at in listing.labels.items() if not name.startswith(".Lt"))}
         for index, instruction in enumerate(listing.instructions):
             if instruction.text.startswith((*_BRANCHES, *_EXITS, *_RESUMING)):

@@ -50,8 +50,9 @@ class Simulation:
             arguments.append(Pointer(name, storage, storage.address, 0) if buffer.size else bytes(8))
         with progress_bar(f"{program.name} on {self.arch}", math.prod(grid)) as advance:
             launch = run_grid(
-                program, grid, kernel.num_warps, kernel.shared, arguments, list(self._exposed), self._options, advance
-            )
+                program, grid, kernel.num_warps, kernel.shared, arguments, list(self._exposed), self._options,
+                kernel.lowered, advance,
+            )  # fmt: skip
         self.launches.append(launch)
 
     def _benchmark(self, call: Callable[[], object]) -> float:

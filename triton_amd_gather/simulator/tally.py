@@ -3,6 +3,7 @@
 from collections import Counter
 from typing import NamedTuple
 
+from .errors import HazardError
 from .operation import Operation
 from .program import Program
 from .wave import Wave
@@ -16,8 +17,8 @@ class Iteration(NamedTuple):
 
 
 class Tally:
-    def __init__(self, program: Program) -> None:
-        self.program = program
+    def __init__(self, program: Program, lowered: bool) -> None:
+        self.program, self._lowered = program, lowered
         self.blocks: Counter[int] = Counter()
         self.iterations: dict[int, Counter[Iteration]] = {}  # by loop header
         # (copy, matrix instructions until its wait, bytes)
@@ -26,6 +27,12 @@ class Tally:
         self.warnings: Counter[tuple[Operation, str]] = Counter()
         self.overlapped = self.peak_in_flight = self.skipped_copies = 0
         self.partial_barriers = False  # some barrier joined only part of a workgroup
+
+    def erratum(self, kind: str, operation: Operation, message: str) -> None:
+        """A fault of the chip is a hazard in a kernel that we lowered. Any other binary is not ours to refuse."""
+        if self._lowered:
+            raise HazardError(kind, message)
+        self.warnings[operation, message] += 1
 
     def add(self, wave: Wave) -> None:
         """Take in a wave that has ended."""

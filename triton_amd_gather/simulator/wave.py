@@ -86,6 +86,7 @@ class Wave:
         self.s[NULL] = 0
         self.scc = 0
         self.mode = 0
+        self.interlock_state = 0
         self.active: Array | None = None  # EXEC as flags, or None when every lane is on
         self.set_exec(self.all_lanes)
         self.next = entry  # index of the next instruction

@@ -28,6 +28,7 @@ class Kernel:
     shared: int
     descriptor_layouts: list[dict[str, Any]]
     scratch_sizes: tuple[int, int]  # global and profile scratch for each workgroup
+    lowered: bool  # some gather or scatter in it is ours
 
 
 @dataclass(frozen=True)
@@ -92,6 +93,7 @@ class Launcher:
             shared=metadata.shared,
             descriptor_layouts=getattr(metadata, "tensordesc_meta", None) or [],
             scratch_sizes=(metadata.global_scratch_size or 0, metadata.profile_scratch_size or 0),
+            lowered=any(site["lowering"] != "stock" for site in getattr(metadata, "gather_sites", ())),
         )
         device = _active_device(metadata.name, metadata.target.arch)
         if enter is not None:

@@ -15,6 +15,8 @@ from .barriers import arrive
 from .decoder import Decoder, Run, instruction
 
 _LARGEST_LDS = 1 << 20
+_MOST_IN_FLIGHT = 11  # llvm/llvm-project#214885. A skipped descriptor counts too.
+_DEADLOCK = f"more than {_MOST_IN_FLIGHT} TDM instructions are outstanding in one wave, which can deadlock gfx1250"
 
 
 @dataclass(frozen=True)
@@ -108,6 +110,8 @@ def copy(d: Decoder, direction: str) -> Run:
     others += [None] * (2 - len(others))
 
     def run(w: Wave) -> None:
+        if len(w.queues["tensor"]) >= _MOST_IN_FLIGHT:
+            w.tally.erratum("tdm_in_flight", operation, _DEADLOCK)
         flags, lds_address, low, high = w.s[first : first + 4]
         if flags & 3 == 0:
             w.note(0, 0)
