@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from ..compat.archs import family
 from ..compat.triton import mlir, stock_passes
 from ..compat.triton.mlir import TritonModule
 from ..report import FallbackWarning, Site
@@ -79,7 +80,7 @@ class Fitter:
     def lower(self, module: TritonModule, stock: Callable[[list[Site]], Build]) -> Build:
         """Ours, unless it fails, has nothing to lower, or compares badly with stock's."""
         options, text = self.options, mlir.to_generic_text(module)
-        launch = Launch(TARGETS[options.arch], options.num_warps, options.num_stages, self.mode)
+        launch = Launch(TARGETS[family(options.arch)], options.num_warps, options.num_stages, self.mode)
         try:
             ours = self.within(launch.target.lds_bytes, text, launch, module.context)
             if ours and launch.mode == "auto" and ours.depth > 2 and cost.is_alone(ours.footprint, launch):
@@ -140,7 +141,10 @@ class Fitter:
         later = dict(self.metadata)
         llir = self.backend.make_llir(_copy(build.module), later, self.options)
         build.ahead["llir"] = build.module, llir, dict(later)
-        amdgcn = self.backend.make_amdgcn(llir, later, self.options)
+        make_amdgcn = self.backend.make_amdgcn
+        if any(site.lowering != "stock" for site in build.sites):
+            make_amdgcn = stock_passes.without_address_hazard(make_amdgcn, llir)
+        amdgcn = make_amdgcn(llir, later, self.options)
         build.ahead["amdgcn"] = llir, amdgcn, later
         vgprs, spills = (
             max(map(int, re.findall(rf"{name}\s+(\d+)", amdgcn)), default=0)

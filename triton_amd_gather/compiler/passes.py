@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from ..report import Site
 from .ir import Module, Op
+from .lowering.tdm.in_flight import limit_tdm_in_flight
 from .lowering.verify import verify
 from .pipeline.in_place import build_in_place
 from .pipeline.lds import resolve_addresses
@@ -55,3 +56,4 @@ def lower_gathers(module: Module, planned: Planned, launch: Launch) -> None:
 def after_stock_passes(module: Module) -> None:
     """Complete a lowered module, once Triton has run the rest of its TTGIR passes."""
     resolve_addresses(module)
+    limit_tdm_in_flight(module)

@@ -11,7 +11,7 @@ from . import ir
 from .fit import Fitter, Metadata
 from .prepare.descriptors import to_pointers
 from .prepare.marks import DESCRIPTOR_OPS, Mark, declined, place_marks
-from .targets import TARGETS
+from .targets import TARGETS, target_of
 
 
 class Stages:
@@ -52,8 +52,8 @@ class Stages:
         options = self.options
         if self.mode == "off":
             return 'gather_mode is "off"'
-        if options.arch not in TARGETS:
-            return f"{options.arch} has no DMA that this package drives; the targets are {', '.join(TARGETS)}"
+        if target_of(options.arch) is None:
+            return f"this package does not know {options.arch}; its targets are {', '.join(TARGETS)}"
         if options.num_ctas != 1:
             return "clusters are not supported; launch with num_ctas=1"
         if options.instrumentation_mode:

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from ..compat.archs import family
+
 KIB = 1024
 
 
@@ -51,9 +53,14 @@ TARGETS = {
     )
 }
 
+
+def target_of(arch: str) -> Target | None:
+    return TARGETS.get(family(arch))
+
+
 SIMDS = 4
 TDM_IN_FLIGHT = 11
-"""LLVM stalls a wave that would have more TDM instructions than this in flight."""
+"""More TDM instructions than this in flight in one wave can deadlock the chip."""
 TDM_LIST_ROWS = 8
 """The 32-bit indices in one instruction's list. Twice as many 16-bit ones fit."""
 TDM_MAX_TILE_DIM = 65535

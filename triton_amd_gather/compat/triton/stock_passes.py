@@ -7,6 +7,7 @@ from typing import Any
 from triton import knobs
 from triton._C.libtriton import amd, passes
 
+from ..versions import triton_version
 from .mlir import TritonModule, run_passes
 
 # The first reorders a loop by pattern. The second aborts the process on a transposed view of a buffer.
@@ -68,6 +69,17 @@ def from_pipeliner(make_ttgir: Any, module: TritonModule, metadata: dict[str, An
             return found if reached and not (lowered and name in _STOCK_LOOPS_ONLY) else lambda *_: None
 
     return _with_globals(make_ttgir, amd=Skipper(amd), passes=Skipper(passes))(module, metadata, options)
+
+
+def without_address_hazard(make_amdgcn: Any, llir: str) -> Any:
+    """`make_amdgcn`, with gfx1250's register interlocks left on where LLVM would not stand in for them.
+
+    Expert scheduling turns them off, and Triton 3.8's LLVM omits the waits that then have to guard the address
+    registers of a per-lane async copy (llvm/llvm-project#203292).
+    """
+    if triton_version() == (3, 8) and any(name in llir for name in ("load.async.to.lds", "store.async.from.lds")):
+        return _with_globals(make_amdgcn, is_expert_scheduling_enabled=lambda arch: False)
+    return make_amdgcn
 
 
 def stages_are_inspected() -> bool:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from ..ir import Op, Value, bit_width, element_type, pointee, shape_of
 from ..symbolic import algebra as a
-from ..symbolic.bounds import share_loads
+from ..symbolic.bounds import Window, share_loads, window
 from ..symbolic.expr import COLUMNS, ITERATIONS, ROWS, Expr, trailing_zeros, walk
 from ..symbolic.vectors import group_start, step_in_group
 from .effects import cache_modifier, is_volatile
@@ -63,6 +63,18 @@ class RowAccess:
     @property
     def loads_indices_in_loop(self) -> bool:
         return any(x.op == "load" for x in walk([self.address, self.mask], ITERATIONS))
+
+    @property
+    def kept_columns(self) -> Window | None:
+        """Those that the mask keeps in any row, if they are one range."""
+        return window(self.mask_on(COLUMNS), self.column)
+
+    @property
+    def row_address(self) -> Expr:
+        """Where column 0 of a contiguous row would be. A masked column's own offset may wrap, so it is not used."""
+        start = kept.start if (kept := self.kept_columns) else a.const(0)
+        skipped = a.mul(a.resize(start, "i64"), self.element_bytes)
+        return a.sub(a.substitute(self.address, {self.column: start}), skipped)
 
     def mask_on(self, deps: int) -> Expr:
         """The mask's conditions that depend on exactly these coordinates."""

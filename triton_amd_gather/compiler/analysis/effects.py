@@ -7,14 +7,31 @@ from functools import cached_property
 
 from ..ir import Op
 
-_WRITERS = ("store", "atomic", "scatter", "descriptor_reduce", "tt.call")
+_HARMLESS_DIALECTS = ("arith", "math", "scf", "cf", "ub")
+_HARMLESS = frozenset(
+    f"{dialect}.{name}"
+    for dialect, names in {
+        "tt": "addptr approx_divf assert bitcast broadcast cat clampf descriptor_gather descriptor_load dot dot_scaled "
+        "expand_dims fp_to_fp gather get_num_programs get_program_id histogram int_to_ptr join load make_range "
+        "make_tensor_descriptor map_elementwise map_elementwise.return mulhiui precise_divf precise_sqrt print "
+        "ptr_to_int reduce reduce.return reshape return scan scan.return splat split trans unsplat",
+        "ttg": "barrier convert_layout fp4_to_fp local_alloc local_dealloc local_load local_store memdesc_index "
+        "memdesc_trans",
+        "amdg": "local_load_packed_transposed local_load_packed_tranposed scaled_downcast_fp4 scaled_downcast_fp8 "
+        "scaled_upcast_fp4 scaled_upcast_fp8",
+        "gpu": "barrier",
+        "llvm": "intr.assume",
+    }.items()
+    for name in names.split()
+)
 _LOOPS = ("scf.for", "scf.while")
 
 
 def may_write(op: Op) -> bool:
+    """An op is harmless only if it is known to be, so that a new Triton's ops are safe. Its regions are not counted."""
     if op.name in ("tt.elementwise_inline_asm", "tt.extern_elementwise"):
         return op.get("pure") != "true"
-    return any(word in op.name for word in _WRITERS) and not op.name.startswith("ttg.local_")
+    return op.name not in _HARMLESS and op.name.partition(".")[0] not in _HARMLESS_DIALECTS
 
 
 def is_volatile(load: Op) -> bool:

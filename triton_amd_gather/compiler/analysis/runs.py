@@ -29,11 +29,11 @@ class Runs:
 def find_runs(access: RowAccess, size: int) -> Runs | None:
     first = a.variable("first row", STEPS, access.rows - size, zeros=size.bit_length() - 1)
     row = a.row_variable(size)
-    at = {access.row: a.add(first, row), access.column: 0}
+    at = {access.row: a.add(first, row)}
     conditions = [a.substitute(c, at) for c in a.conjuncts(access.mask) if not c.deps & COLUMNS]
     bounds = a.all_of(*(c for c in conditions if not c.deps & MEMORY))
     conditions = [share_loads(a.given(c, bounds), row) if c.deps & MEMORY else c for c in conditions]
-    address = share_loads(a.substitute(access.address, at), row)
+    address = share_loads(a.substitute(access.row_address, at), row)
     stride, kept = slope(address, row), window(a.all_of(*(c for c in conditions if c.deps & ROWS)), row)
     if stride is None or stride.deps & COORDINATES or kept is None or kept.start.constant != 0:
         return None

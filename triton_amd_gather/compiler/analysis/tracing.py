@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from ..ir import Block, Op, Value, element_type, pointee, shape_of
@@ -30,7 +30,9 @@ Coordinates = tuple[Expr, ...]
 REREADS = ("tt.gather", "tt.reshape")
 """Ops that pick elements of a loaded tile, and so can be a load themselves."""
 _HINTS = ("divisibility", "contiguity", "constancy")
-_TRANSPARENT = ("ttg.convert_layout", "tt.bitcast", "tt.ptr_to_int", "tt.int_to_ptr")
+_TRANSPARENT = ("ttg.convert_layout", "tt.bitcast", "tt.int_to_ptr")
+_LONGEST_CHAIN = 4
+"""Of dependent index loads. Each is fetched an iteration before the next, so the code grows with the square of this."""
 
 
 class UntraceableError(Exception):
@@ -157,6 +159,8 @@ class Tracer:
             case "tt.addptr":
                 pointer, offset = (self.element(operand, at) for operand in operands)
                 return a.add(pointer, a.mul(a.resize(offset, "i64"), element_bytes(value.type)))
+            case "tt.ptr_to_int":
+                return _without_provenance(self.element(operands[0], at))
             case "tt.make_range":
                 return a.add(at[0], op.integer("start"))
             case "tt.load" if at or value.block not in self.visible:
@@ -176,6 +180,8 @@ class Tracer:
             moves = (read.address.deps | read.mask.deps) & ITERATIONS
             runs = self.live if moves else a.compare("sgt", self.trips, 0)
         loaded = a.load(type, a.given(read.address, read.mask), a.all_of(read.mask, runs))
+        if _chain_length(loaded) > _LONGEST_CHAIN:
+            raise UntraceableError(f"a chain of more than {_LONGEST_CHAIN} dependent loads")
         other = op.operand_groups()[2]
         return a.select(read.mask, loaded, self.element(other[0], at) if other else 0)
 
@@ -261,6 +267,24 @@ def loaded_by(value: Value) -> Op | None:
 def _region_of(op: Op) -> list[Block]:
     parent = op.block.parent
     return [block for region in (parent.regions if parent else []) if op.block in region for block in region]
+
+
+def _without_provenance(address: Expr) -> Expr:
+    """An integer may be moved to any other storage, so it does not keep the reach of the pointer that it was."""
+
+    def rule(old: Expr, new: Expr) -> Expr:
+        if old.op == "value" and old.data.small:
+            return node("value", old.type, data=replace(old.data, small=False))
+        return old if old.op == "load" else new
+
+    return a.rewrite([address], rule)[0]
+
+
+def _chain_length(x: Expr) -> int:
+    lengths: dict[Expr, int] = {}
+    for y in walk([x], MEMORY):
+        lengths[y] = (y.op == "load") + max((lengths.get(arg, 0) for arg in y.args), default=0)
+    return lengths.get(x, 0)
 
 
 def _nonzero(x: Expr) -> Expr:

@@ -11,8 +11,7 @@ from ..planning.engines import uses_buffer_form
 from ..planning.layout import deposit, log2
 from ..planning.plan import Copy, Launch
 from ..symbolic import algebra as a
-from ..symbolic.bounds import window
-from ..symbolic.expr import COLUMNS, ITERATIONS, ROWS, STEPS, Expr, walk
+from ..symbolic.expr import ITERATIONS, ROWS, STEPS, Expr, walk
 from ..symbolic.linear import slope, split
 from .addresses import BUFFER_REACH, Address, bias, buffer, lowest_base, take_apart
 from .code import Call, If, Move, Repeat, Statement, Threads, Transfer, Zero, pointer
@@ -85,7 +84,7 @@ def shares(copy: Copy, launch: Launch) -> list[Share]:
 def _without_cut_vectors(copy: Copy, parts: list[Share], lds: Expr) -> tuple[Copy, list[Statement]]:
     """A copy that leaves zeros in the vector that the column bound cuts, and the code that then fills in its start."""
     access, size = copy.access, copy.access.element_bytes
-    count, kept = copy.engine.lane_bytes // size, window(access.mask_on(COLUMNS), access.column)
+    count, kept = copy.engine.lane_bytes // size, access.kept_columns
     assert kept is not None, "planning admits only a column bound"
     rows, cut = a.all_of(access.mask_on(ROWS), access.mask_on(0)), a.binary("andi", kept.end, -count)
     holders = replace(access, mask=a.all_of(rows, a.compare("eq", access.column, cut)))

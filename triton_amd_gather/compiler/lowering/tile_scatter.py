@@ -21,7 +21,7 @@ from triton_amd_gather.compiler.ir import (
 )
 from triton_amd_gather.compiler.ir.locations import source_lines
 from triton_amd_gather.compiler.ir.syntax import split_list
-from triton_amd_gather.compiler.targets import KIB, TARGETS
+from triton_amd_gather.compiler.targets import KIB, target_of
 from triton_amd_gather.report import Site
 
 PREFIX = "amd_gather.tile_scatter"
@@ -43,7 +43,7 @@ def is_tile_scatter(op: Op) -> bool:
 
 def lower_tile_scatters(module: Module, arch: str) -> list[Site]:
     """Replace every placeholder of a finished TTGIR module. A tile larger than the free LDS goes in several windows."""
-    lds_bytes = TARGETS[arch].lds_bytes if arch in TARGETS else _LEAST_LDS_BYTES
+    lds_bytes = target.lds_bytes if (target := target_of(arch)) else _LEAST_LDS_BYTES
     sites, results = {}, {}
     for op, used_bytes in _placeholders(module):
         combine, size = (op.get("symbol") or "").strip('"').split(".")[-2:]

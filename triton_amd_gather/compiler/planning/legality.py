@@ -2,8 +2,7 @@
 
 from ..analysis.access import Refusal, RowAccess
 from ..symbolic.algebra import TRUE
-from ..symbolic.bounds import window
-from ..symbolic.expr import COLUMNS, COORDINATES
+from ..symbolic.expr import COORDINATES
 from ..symbolic.linear import slope
 from ..targets import TDM_MAX_TILE_DIM, Target
 
@@ -16,7 +15,7 @@ def check_tdm(access: RowAccess) -> Refusal | None:
     step = slope(access.address, access.column)
     if step is None or step.constant != access.element_bytes:
         return Refusal("a row is not one contiguous run; mask the columns instead of wrapping them")
-    if access.mask_on(COORDINATES) is not TRUE or window(access.mask_on(COLUMNS), access.column) is None:
+    if access.mask_on(COORDINATES) is not TRUE or access.kept_columns is None:
         return Refusal("the mask is not a row mask and a column bound; write it as rows[:, None] & (cols < n)[None, :]")
     return None
 
@@ -29,7 +28,7 @@ def check_tdm_scatter(access: RowAccess, target: Target) -> Refusal | None:
 
 def ends_at_one_column(access: RowAccess) -> bool:
     """Whether the mask cuts at most one vector of each row, which can then be completed element by element."""
-    kept = window(access.mask_on(COLUMNS), access.column)
+    kept = access.kept_columns
     return access.mask_on(COORDINATES) is TRUE and kept is not None and kept.start.constant == 0
 
 

@@ -161,7 +161,8 @@ class _Planner:
         where = f" on line {lines[0][1]}" if lines else ""
         if is_volatile(barrier):
             return Refusal(f"a prefetch may not pass the volatile load{where}; move it out of the loop")
-        return Refusal(f"the store{where} may alias the rows of a later iteration; move it out of the loop")
+        what = "store" if barrier.name == "tt.store" else f"`{barrier.name}`"
+        return Refusal(f"the {what}{where} may alias the rows of a later iteration; move it out of the loop")
 
     def too_large(self, size: int) -> Refusal:
         return Refusal(

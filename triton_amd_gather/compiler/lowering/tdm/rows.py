@@ -11,8 +11,8 @@ from ...analysis.access import RowAccess
 from ...planning.layout import log2
 from ...planning.plan import Copy, Launch
 from ...symbolic import algebra as a
-from ...symbolic.bounds import Window, window
-from ...symbolic.expr import COLUMNS, ITERATIONS, ROWS, STEPS, Expr
+from ...symbolic.bounds import Window
+from ...symbolic.expr import ITERATIONS, ROWS, STEPS, Expr
 from ...symbolic.linear import split
 from ..addresses import Address, bias, lowest_base, take_apart
 from ..code import If, Repeat, Statement, Threads, ballot, call, own_bit, read_lane
@@ -76,7 +76,7 @@ class IndexList:
 
 
 def columns_kept(access: RowAccess) -> Window:
-    kept = window(access.mask_on(COLUMNS), access.column)
+    kept = access.kept_columns
     assert kept is not None, "planning admits only column masks that are bounds"
     return kept
 
@@ -101,7 +101,7 @@ def batches(copy: Copy, launch: Launch, lds: Expr) -> list[Batch]:
     valid = a.all_of(access.mask_on(ROWS), access.mask_on(0))
     # The first column of a row that starts late is not itself valid, and so may lie out of a 32-bit offset's reach.
     wide = columns_kept(access).start.constant != 0
-    address = take_apart(a.substitute(access.address, {access.column: 0}), not valid.deps & ITERATIONS, wide)
+    address = take_apart(access.row_address, not valid.deps & ITERATIONS, wide)
     lane, wave = a.low_bits(Threads.of(launch).lane, log2(size)), a.mul(own_wave(copy, launch), rows)
     found = []
     for first in range(0, rows, size):
@@ -115,7 +115,7 @@ def batches(copy: Copy, launch: Launch, lds: Expr) -> list[Batch]:
 def index_list(batch: Batch, access: RowAccess, neighbours: Sequence[RowAccess]) -> IndexList:
     address, lowest = batch.address, lowest_base(access, neighbours)
     offset, is_narrow = address.offset, address.offset.type == "i32"
-    row_part = split(take_apart(a.substitute(access.address, {access.column: 0}), hoist=False).offset, ROWS)[1]
+    row_part = split(take_apart(access.row_address, hoist=False).offset, ROWS)[1]
     # Offsets into a small table are within reach of its base. All others are measured from a valid row.
     from_base = is_narrow and address.advance.constant == 0
     anchor = a.const(0) if from_base else read_lane(offset, batch.first_valid)
