@@ -15,11 +15,12 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from ..compat.archs import family
 from ..simulator import ARCHS
 from . import environment
 from .bench_chart import save_chart
 from .comparison import BENCHMARKS, TILES, Comparison, Variant, compare
-from .options import output_file, select
+from .options import architecture, output_file, select
 from .output import print_table, to_json
 from .status import FAILED, OK, CannotRunError, hush_triton
 
@@ -33,7 +34,7 @@ speedup       ours over stock, least and greatest over the scenarios; MODELLED""
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = f"Benchmarks: {', '.join(BENCHMARKS)}."
-    parser.add_argument("--arch", nargs="+", choices=ARCHS, help="the targets (default: the GPU's, or else all)")
+    parser.add_argument("--arch", nargs="+", type=architecture, help="the targets (default: the GPU's, or else all)")
     parser.add_argument("--only", nargs="+", metavar="NAME", default=["*"], help="names, or patterns such as 'moe*'")
     parser.add_argument("--mode", choices=("auto", "force"), default="auto", help="our gather_mode (default: auto)")
     parser.add_argument(
@@ -73,7 +74,7 @@ def run(arguments: argparse.Namespace) -> int:
     names, gpu = select(list(BENCHMARKS), arguments.only), environment.amd_gpu()
     if arguments.chart and not importlib.util.find_spec("matplotlib"):
         raise CannotRunError("--chart needs matplotlib: pip install matplotlib")
-    archs = list(dict.fromkeys(arguments.arch or ([gpu] if gpu in ARCHS else ARCHS[::-1])))
+    archs = list(dict.fromkeys(arguments.arch or ([gpu] if gpu and family(gpu) in ARCHS else ARCHS[::-1])))
     header = {"versions": environment.installed_versions(), "mode": arguments.mode, "tiles": TILES, "gpu": gpu}
     results: list[Comparison] = []
     cases = [(name, arch, arguments.mode, arguments.stages, arch == gpu) for arch in archs for name in names]

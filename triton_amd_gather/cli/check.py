@@ -10,13 +10,14 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from ..compat.archs import family
 from ..report import explain
 from ..simulator import ARCHS, HazardError, simulate
 from ..workloads import Run, Workload
 from ..workloads.conformance import CONFORMANCE
 from ..workloads.probes import PROBES
 from . import environment
-from .options import output_file, select
+from .options import architecture, output_file, select
 from .output import summarize, to_json
 from .status import FAILED, OK, CannotRunError
 
@@ -37,7 +38,7 @@ class Result:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = f"Cases: {', '.join(_NAMES)}."
-    parser.add_argument("--arch", nargs="+", choices=ARCHS, help="simulate these targets, even if there is a GPU")
+    parser.add_argument("--arch", nargs="+", type=architecture, help="simulate these targets, even if there is a GPU")
     parser.add_argument("--only", nargs="+", metavar="CASE", default=["*"], help="names, or patterns such as 'tdm_*'")
     parser.add_argument(
         "--report",
@@ -59,7 +60,7 @@ def run(arguments: argparse.Namespace) -> int:
         "backend_active": obstacle is None,
     }
     _print_header(header)
-    cases = [(name, arch) for arch in archs for name in names if name in CONFORMANCE or arch in PROBES[name].archs]
+    cases = [(name, arch) for arch in archs for name in names if _applies(name, arch)]
     if obstacle:
         _write(arguments.report, header, [])
         raise CannotRunError(obstacle)
@@ -74,13 +75,31 @@ def run(arguments: argparse.Namespace) -> int:
         with contextlib.nullcontext() if gpu else simulate(arch):
             _check(PROBES[name].workload if name in PROBES else CONFORMANCE[name], result)
         _print_result(result)
-    _write(arguments.report, header, results)
+    untested = _untested(results)
+    _write(arguments.report, header | {"nothing_lowered_on": list(untested)}, results)
     count = Counter(result.status for result in results)
     print(f"\n{count['passed']} passed and {count['failed']} failed on the {'GPU' if gpu else 'simulator'}.")
     if count["stock_hazard"]:
         print(f"In {count['stock_hazard']} more, ours matches the reference and stock Triton's kernel has a hazard.")
+    for arch, reason in untested.items():
+        print(f"NOT PASSED: nothing was lowered on {arch}, so only stock Triton was tested. {reason}")
     print(f"The report is in {arguments.report}.")
-    return FAILED if count["failed"] else OK
+    return FAILED if count["failed"] or untested else OK
+
+
+def _applies(name: str, arch: str) -> bool:
+    return name in CONFORMANCE or family(arch) in PROBES[name].archs
+
+
+def _untested(results: list[Result]) -> dict[str, str]:
+    """The targets on which no case got our lowering, with the commonest reason."""
+    untested = {}
+    for arch in dict.fromkeys(result.arch for result in results):
+        sites = [site for result in results if result.arch == arch for site in result.sites]
+        if all(site["lowering"] == "stock" for site in sites):
+            reasons = Counter(site["reason"] for site in sites).most_common(1)
+            untested[arch] = f"The reason: {reasons[0][0] if reasons else 'no kernel had a gather or scatter'}."
+    return untested
 
 
 def _check(workload: Workload, result: Result) -> None:

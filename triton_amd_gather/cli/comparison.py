@@ -7,6 +7,7 @@ from typing import Any
 
 from triton.runtime.errors import OutOfResources
 
+from ..compat.archs import family
 from ..report import explain
 from ..workloads import PEERS, WORKLOADS, Workload
 from .measure import Counts, run_simulated, time_on_gpu
@@ -94,7 +95,7 @@ def compare(name: str, arch: str, mode: str, stages: Sequence[int], on_gpu: bool
     tried = (attempt(f"stock with num_stages={n}", plain, gather_mode="off", num_stages=n) for n in stages)
     stock = [variant for variant in tried if variant]
     ours = attempt("ours", plain, gather_mode=mode)
-    gluon = None if benchmark.overrides else PEERS.get((benchmark.workload, arch))
+    gluon = None if benchmark.overrides else PEERS.get((benchmark.workload, family(arch)))
     peer = attempt("peer", gluon, gather_mode="off") if gluon else None
     return Comparison(name, arch, stock, ours, peer, errors)
 

@@ -8,6 +8,7 @@ from ..simulator import ARCHS, HazardError
 from ..workloads import WORKLOADS
 from . import environment
 from .measure import Counts, run_simulated, time_on_gpu
+from .options import architecture
 from .output import print_table, summarize
 from .status import FAILED, OK
 
@@ -20,7 +21,7 @@ These are exact counts from the simulator, not timings."""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--arch", nargs="+", choices=ARCHS, default=ARCHS[::-1], help="the targets (default: all)")
+    parser.add_argument("--arch", nargs="+", type=architecture, default=ARCHS[::-1], help="the targets (default: all)")
 
 
 def run(arguments: argparse.Namespace) -> int:

@@ -15,6 +15,7 @@ from typing import Any
 from .. import modes
 from ..simulator import ARCHS
 from . import environment
+from .options import architecture
 from .output import print_table, to_json
 from .status import FAILED, OK, CannotRunError
 
@@ -24,7 +25,7 @@ Kernel = dict[str, Any]
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s SCRIPT --arch ARCH [--mode MODE] [--compile-only] [--json] [-- ARGUMENT ...]"
     parser.add_argument("script", metavar="SCRIPT", type=Path, help="a Python file; its own arguments follow --")
-    parser.add_argument("--arch", required=True, choices=ARCHS, help="the target")
+    parser.add_argument("--arch", required=True, type=architecture, help=f"the target: {', '.join(ARCHS)}")
     parser.add_argument(
         "--mode",
         choices=modes.MODES,

@@ -6,7 +6,20 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
+from ..compat.archs import without_features
+from ..compat.triton.simulated_driver import require_known
+from ..simulator.machines import machine_for
 from .status import CannotRunError
+
+
+def architecture(text: str) -> str:
+    """An argparse type: a name that both the simulator and the installed Triton know."""
+    try:
+        machine_for(text)
+        require_known(without_features(text))
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+    return without_features(text)
 
 
 def output_file(text: str) -> Path:

@@ -40,9 +40,8 @@ def _run_as_main(argv: list[str]) -> None:
 
 
 def main(log_path: str, arch: str, action: str, *argv: str) -> None:
-    with open(log_path, "w") as log, simulate(arch):
+    with open(log_path, "w") as log, simulate(arch), pretend_cuda():
         watch_kernels(lambda kernel: print(json.dumps(_describe(kernel)), file=log, flush=True), action == "run")
-        pretend_cuda()
         _run_as_main(list(argv))
 
 

@@ -6,4 +6,9 @@ def family(name: str) -> str:
 
     ROCm appends features, as in "gfx942:sramecc+:xnack-", and calls gfx1250's first silicon "gfx1250-strict".
     """
-    return name.partition(":")[0].removesuffix("-strict")
+    return without_features(name).removesuffix("-strict")
+
+
+def without_features(name: str) -> str:
+    """The name that Triton compiles for."""
+    return name.partition(":")[0]

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from ..compat.archs import family
+
 KIB = 1024
 
 
@@ -53,6 +55,7 @@ MACHINES = {
 
 
 def machine_for(arch: str) -> Machine:
-    if not isinstance(arch, str) or arch not in MACHINES:
+    """gfx1250-strict lacks a few instructions, which LLVM then never emits (llvm/llvm-project#222434, #222597)."""
+    if not isinstance(arch, str) or family(arch) not in MACHINES:
         raise ValueError(f"unknown arch {arch!r}: the simulator runs {', '.join(MACHINES)}")
-    return MACHINES[arch]
+    return MACHINES[family(arch)]

@@ -2,11 +2,13 @@
 
 import contextlib
 import math
+import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
+from ..compat.archs import without_features
 from ..compat.triton.simulated_driver import Device, Kernel, simulated_device
 from .abi import Argument, Grid, Pointer
 from .arguments import flatten, pointer_to
@@ -24,11 +26,12 @@ _MAX_GRID = (2**31 - 1, 2**16, 2**16)
 class Simulation:
     """`launches` gets one entry for each launch that finishes."""
 
-    def __init__(self, machine: Machine, options: Options, edit: Callable[[str], str] | None) -> None:
-        self.arch, self.edit = machine.arch, edit
+    def __init__(self, arch: str, machine: Machine, options: Options, edit: Callable[[str], str] | None) -> None:
+        self.arch, self.edit = without_features(arch), edit
         self.launches: list[Launch] = []
         self._machine, self._options = machine, options
         self._exposed: dict[Storage, Any] = {}
+        self._stream = threading.Lock()  # launches from several threads run one after another
 
     def expose(self, *tensors: Any) -> None:
         """Let kernels reach tensors that are not their arguments, through `data_ptr()` values."""
@@ -48,7 +51,7 @@ class Simulation:
         for name, buffer in zip(("global scratch", "profile scratch"), buffers, strict=True):
             storage = Storage(buffer.ctypes.data, buffer.size)
             arguments.append(Pointer(name, storage, storage.address, 0) if buffer.size else bytes(8))
-        with progress_bar(f"{program.name} on {self.arch}", math.prod(grid)) as advance:
+        with self._stream, progress_bar(f"{program.name} on {self.arch}", math.prod(grid)) as advance:
             launch = run_grid(
                 program, grid, kernel.num_warps, kernel.shared, arguments, list(self._exposed), self._options,
                 kernel.lowered, advance,
@@ -80,7 +83,7 @@ def simulate(
     """Compile Triton launches for `arch`, and interpret their assembly on CPU tensors.
 
     Args:
-        arch: "gfx90a", "gfx942", "gfx950" or "gfx1250".
+        arch: "gfx90a", "gfx942", "gfx950" or "gfx1250", in any of ROCm's spellings, such as "gfx1250-strict".
         wave_order: how a workgroup's waves take turns between barriers: "forward", "reverse", or "skewed" (seeded
             random, block by block). Hazards are found in any order.
         max_instructions: when more wave-instructions than this run and no workgroup ends, a runaway loop is reported.
@@ -94,9 +97,9 @@ def simulate(
     for name, value in (("max_instructions", max_instructions), ("traced_workgroups", traced_workgroups)):
         if not isinstance(value, int) or value < 1:
             raise ValueError(f"{name} must be a positive integer, not {value!r}")
-    simulation = Simulation(machine, Options(wave_order, max_instructions, straddle, traced_workgroups), edit)
+    simulation = Simulation(arch, machine, Options(wave_order, max_instructions, straddle, traced_workgroups), edit)
     device = Device(
-        arch=arch,
+        arch=simulation.arch,
         warp_size=machine.lanes,
         lds_bytes=machine.lds_bytes,
         compute_units=machine.compute_units,

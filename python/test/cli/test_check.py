@@ -74,6 +74,21 @@ def test_a_probe_that_gets_no_dma_fails(cli, monkeypatch):
     assert status == 1 and "tested nothing" in out
 
 
+def test_first_silicon_keeps_its_tdm_probes(cli):
+    status, out, err = cli("check", "--arch", "gfx1250-strict:xnack-", "--only", "tdm_scatter_short_list")
+    if triton.__version__.startswith("3.8"):
+        assert status == 2 and "needs Triton 3.9" in err
+    else:
+        (result,) = report()["results"]
+        assert (status, result["arch"], result["sites"][-1]["lowering"]) == (0, "gfx1250-strict", "tdm"), out
+
+
+def test_a_check_that_lowered_nothing_does_not_pass(cli):
+    status, out, _ = cli("check", "--arch", "gfx942", "--only", "tile_min_int32")
+    assert status == 1 and "nothing was lowered on gfx942" in out and "a tile needs no DMA" in out
+    assert report()["nothing_lowered_on"] == ["gfx942"]
+
+
 def test_a_run_that_is_cut_short_leaves_the_name_of_its_case(cli, monkeypatch):
     def interrupt(*_, **__):
         raise KeyboardInterrupt

@@ -56,6 +56,11 @@ torch.set_default_device("cuda")
 with torch.cuda.device(x.device):
     assert run(None)
 torch.cuda.synchronize()
+linear = torch.nn.Linear(4, 4).cuda()
+with torch.autocast(x.device.type, torch.bfloat16):
+    assert (linear(x).dtype, linear(x).softmax(0).dtype) == (torch.bfloat16, torch.float32)
+    assert torch.is_autocast_enabled() and torch.compile(linear, backend="aot_eager")(x).dtype == torch.bfloat16
+assert linear(x).dtype == torch.float32
 print("took", triton.testing.do_bench(lambda: run("cuda")))
 """
     Path("script.py").write_text(KERNEL + script)

@@ -1,79 +1,169 @@
-"""Lets a script that was written for `device="cuda"` run on CPU tensors, under a simulated driver."""
+"""Lets code that was written for `device="cuda"` run on CPU tensors, under a simulated driver.
+
+Every tensor claims to be on the GPU. torch, Triton and this package keep the truth, or they would reach for the device.
+"""
 
 import contextlib
+import functools
 import math
+import os
 import re
 import sys
-from collections.abc import Callable, Sequence
-from types import SimpleNamespace
+from collections.abc import Callable, Iterator, Sequence
+from types import ModuleType, SimpleNamespace
 from typing import Any
+from unittest import mock
 
 import torch
 import triton
 import triton.testing
-from torch.overrides import TorchFunctionMode
+from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack
+from torch.utils._device import DeviceContext
+
+from ..archs import family
+from .cuda_autocast import autocast_on_cpu
+
+_GPU = torch.device("cuda", 0)
+_VERSIONS = {"hip": torch.version.hip or "7.0.0", "cuda": None}
+_TOLD_THE_TRUTH = re.compile(r"(torch|triton|triton_amd_gather)(?!\._internal_testing|\.testing\._internal)(\.|$)")
 
 
-def pretend_cuda() -> None:
-    """This lasts for the rest of the process. Timers read NaN, as nothing is measured."""
-    driver = triton.runtime.driver.active
-    device = driver.utils.get_device_properties(0)
-    arch, generator, set_default_device = device["arch"], torch.Generator, torch.set_default_device
+@contextlib.contextmanager
+def pretend_cuda() -> Iterator[None]:
+    """Timers read NaN, as nothing is measured."""
+    with contextlib.ExitStack() as stack:
+        for owner, name, value in _patches(triton.runtime.driver.active):
+            stack.enter_context(mock.patch.object(owner, name, value))
+        torch.version.__class__ = _RocmVersion
+        stack.callback(setattr, torch.version, "__class__", ModuleType)
+        stack.enter_context(autocast_on_cpu())
+        stack.enter_context(_OnCpu())
+        yield
+
+
+def _patches(driver: Any) -> Iterator[tuple[object, str, object]]:
+    for name, answer in _answers(driver.utils.get_device_properties(0)).items():
+        for module in (torch.cuda, torch.accelerator):
+            if hasattr(module, name):
+                yield _stand_in(module, name, _giving(answer))
+    generator = torch.Generator
+    yield _stand_in(torch, "Generator", lambda device="cpu": generator(_on_cpu(device)))
+    yield _stand_in(driver, "get_active_torch_device", _giving(_GPU))
+    load, default_to = torch.load, DeviceContext.__init__
+    yield _stand_in(torch, "load", lambda file, map_location=None, *rest, **more: load(file, "cpu", *rest, **more))
+    yield DeviceContext, "__init__", lambda context, device: default_to(context, _on_cpu(device))
+    yield triton.testing, "do_bench", _run_once
+    yield triton.testing, "do_bench_cudagraph", _run_once
+    # torch switches a mode off while it serves a call, and so in the user's backward functions and operators.
+    backward = torch.autograd.function.BackwardCFunction
+    for name in {"apply", "apply_boxed"} & vars(backward).keys():
+        yield backward, name, _pretending(getattr(backward, name))
+    yield torch.library.Library, "impl", _serving_cpu(torch.library.Library.impl)
+
+
+def _answers(device: dict[str, Any]) -> dict[str, object]:
+    """What the functions of `torch.cuda` and `torch.accelerator` give."""
+    arch, memory = family(device["arch"]), os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     properties = SimpleNamespace(
-        name=f"simulated {arch}",
-        gcnArchName=arch,
+        name=f"simulated {device['arch']}",
+        gcnArchName=device["arch"],
         major=int(arch[3:-2]),
         minor=int(arch[-2]),
         multi_processor_count=device["multiprocessor_count"],
         warp_size=device["warpSize"],
+        total_memory=memory,
+        shared_memory_per_block=device["max_shared_mem"],
+        shared_memory_per_multiprocessor=device["max_shared_mem"],
+        regs_per_multiprocessor=device["max_num_regs"],
+        max_threads_per_multi_processor=device["max_threads_per_sm"],
     )
-    answers = {
-        "is_available": True,
-        "is_bf16_supported": True,
+    idle = "set_device set_device_index set_stream synchronize init empty_cache reset_peak_memory_stats"
+    unused = "memory_allocated memory_reserved max_memory_allocated max_memory_reserved"
+    return {
+        **dict.fromkeys(idle.split()),
+        **dict.fromkeys(f"current_device current_device_index {unused}".split(), 0),
+        **dict.fromkeys(("is_available", "is_initialized", "is_bf16_supported"), True),
+        **dict.fromkeys(("device", "device_of", "device_index", "stream"), contextlib.nullcontext()),
+        **dict.fromkeys(("Event", "Stream", "current_stream", "default_stream"), _Finished()),
+        "is_current_stream_capturing": False,
+        "current_accelerator": torch.device("cuda"),
         "device_count": 1,
-        "current_device": 0,
-        "set_device": None,
-        "synchronize": None,
-        "device": contextlib.nullcontext(),
+        "mem_get_info": (memory, memory),
+        "get_arch_list": [arch],
         "get_device_name": properties.name,
         "get_device_properties": properties,
         "get_device_capability": (properties.major, properties.minor),
-        "Event": SimpleNamespace(record=_giving(None), synchronize=_giving(None), elapsed_time=_giving(math.nan)),
     }
-    for name, answer in answers.items():
-        _stand_in(torch.cuda, name, _giving(answer))
-    _stand_in(torch, "Generator", lambda device="cpu": generator(_on_cpu(device)))
-    _stand_in(torch, "set_default_device", lambda device: set_default_device(_on_cpu(device)))
-    triton.testing.do_bench = triton.testing.do_bench_cudagraph = _run_once
-    _OnCpu().__enter__()
 
 
 def _giving(answer: object) -> Callable[..., object]:
     return lambda *arguments, **keywords: answer
 
 
-def _called_by_torch(depth: int) -> bool:
-    return str(sys._getframe(depth + 1).f_globals.get("__name__")).partition(".")[0] in ("torch", "triton")
+class _Finished(contextlib.nullcontext[None]):
+    """A stream or an event. A launch has ended when it returns, so there is nothing to wait for."""
+
+    cuda_stream, device = 0, _GPU
+    record = wait = wait_event = wait_stream = synchronize = _giving(None)
+    query, elapsed_time = _giving(True), _giving(math.nan)
+
+    def record_event(self, event: object = None) -> "_Finished":
+        return self
 
 
-def _stand_in(module: Any, name: str, replacement: Callable[..., object]) -> None:
-    """torch and Triton keep the truth, or they would reach for the device."""
-    real = getattr(module, name)
+def _caller_needs_truth() -> bool:
+    """About the caller of the function that asks. Code that torch generates may belong to no module."""
+    return bool(_TOLD_THE_TRUTH.match(sys._getframe(2).f_globals.get("__name__", "torch")))
+
+
+class _RocmVersion(ModuleType):
+    def __getattribute__(self, name: str) -> Any:
+        return _VERSIONS[name] if name in _VERSIONS and not _caller_needs_truth() else super().__getattribute__(name)
+
+
+def _stand_in(owner: object, name: str, replacement: Callable[..., object]) -> tuple[object, str, object]:
+    real = getattr(owner, name)
 
     def call(*arguments: Any, **keywords: Any) -> object:
-        return (real if _called_by_torch(1) else replacement)(*arguments, **keywords)
+        return (real if _caller_needs_truth() else replacement)(*arguments, **keywords)
 
     if not isinstance(real, type):
-        setattr(module, name, call)
-        return
+        return owner, name, call
     # A class is also used in annotations and `isinstance`, so it stays one.
     hooks = {"__call__": staticmethod(call), "__instancecheck__": lambda _, value: isinstance(value, real)}
-    setattr(module, name, type("StandIn", (type,), hooks)(name, (), {}))
+    return owner, name, type("StandIn", (type,), hooks)(name, (), {})
 
 
 def _run_once(function: Callable[[], object], *_: Any, quantiles: Sequence[float] | None = None, **__: Any) -> Any:
     function()
     return [math.nan] * len(quantiles) if quantiles and len(quantiles) > 1 else math.nan
+
+
+def _pretending(function: Callable[..., object]) -> Callable[..., object]:
+    @functools.wraps(function)
+    def call(*arguments: Any, **keywords: Any) -> object:
+        is_on = any(isinstance(mode, _OnCpu) for mode in _get_current_function_mode_stack())
+        with contextlib.nullcontext() if is_on else _OnCpu():
+            return function(*arguments, **keywords)
+
+    return call
+
+
+def _serving_cpu(register: Callable[..., None]) -> Callable[..., None]:
+    """A custom operator's implementation for the GPU takes the place of any for the CPU."""
+    for_gpu = set()
+
+    def impl(library: Any, name: Any, function: Any, dispatch_key: str = "", **options: Any) -> None:
+        key, operator = dispatch_key or library.dispatch_key, (library.ns, str(name))
+        if library.ns not in ("aten", "prims") and key in ("", "CUDA", "CompositeExplicitAutograd"):
+            function = _pretending(function)
+            if key == "CUDA":
+                for_gpu.add(operator)
+                register(library, name, function, "CPU", **options | {"allow_override": True})
+        if key != "CPU" or operator not in for_gpu:
+            register(library, name, function, dispatch_key, **options)
+
+    return impl
 
 
 def _on_cpu(device: Any) -> Any:
@@ -86,12 +176,21 @@ class _OnCpu(TorchFunctionMode):
         keywords = dict(keywords or {})
         if function in (torch.Tensor.cuda, torch.Tensor.pin_memory):
             return arguments[0].clone()
-        if getattr(function, "__self__", None) is torch.Tensor.is_cuda and not _called_by_torch(1):
-            return True
-        if "device" in keywords:
+        if function is torch.Tensor.record_stream:
+            return None
+        attribute = getattr(function, "__self__", None)
+        asks_where = attribute is torch.Tensor.is_cuda or attribute is torch.Tensor.device
+        if asks_where and arguments[0].is_cpu and not _caller_needs_truth():
+            return _GPU if attribute is torch.Tensor.device else True
+        if function is torch.device:
+            if arguments and type(arguments[0]) is int:
+                return _GPU
+        elif "device" in keywords:
             keywords["device"] = _on_cpu(keywords["device"])
-        if function in (torch.device, torch._C._nn._parse_to) and arguments and _on_cpu(arguments[0]) == "cpu":
-            arguments = ("cpu",) if function is torch.device else ("cpu", *arguments[1:])
+        if keywords.get("pin_memory"):
+            keywords["pin_memory"] = False
+        if function is torch._C._nn._parse_to and arguments:
+            arguments = (_on_cpu(arguments[0]), *arguments[1:])
         elif function is torch.Tensor.to and len(arguments) > 1:
             arguments = (arguments[0], _on_cpu(arguments[1]), *arguments[2:])
         return function(*arguments, **keywords)

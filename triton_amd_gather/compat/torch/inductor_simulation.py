@@ -14,6 +14,7 @@ from unittest import mock
 
 from triton.runtime.driver import driver
 
+from ..archs import family
 from ..imports import stop_waiting, when_imported
 from .inductor_hooks import locate, wrap
 
@@ -37,7 +38,7 @@ def _device_properties(stock: Callable[..., Any], cls: Any, device: Any) -> Any:
         index=0,
         multi_processor_count=simulated.compute_units,
         cc=simulated.arch,
-        major=int(simulated.arch[3:-2]),
+        major=int(family(simulated.arch)[3:-2]),
         regs_per_multiprocessor=simulated.registers,
         max_threads_per_multi_processor=simulated.threads,
         max_threads_per_block=1024,

@@ -3,13 +3,17 @@
 import contextlib
 import functools
 import re
+import threading
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
-from triton import knobs
+from triton import __version__, knobs
+from triton.backends import backends
+from triton.backends.amd.compiler import HIPOptions
 from triton.backends.amd.driver import ty_to_cpp
 from triton.backends.compiler import GPUTarget
 from triton.backends.driver import DriverBase
@@ -17,6 +21,7 @@ from triton.runtime.driver import driver
 from triton.runtime.errors import OutOfResources
 
 _MAX_THREADS = 1024
+_OPEN = threading.RLock()  # held by the thread whose simulation is open
 
 
 @dataclass(frozen=True)
@@ -54,7 +59,7 @@ def _keep_assembly(module: Any, function: Any, name: str, files: dict[str, str],
         if path is None:
             raise RuntimeError(f"Triton kept no assembly of {name} to simulate; unset TRITON_STORE_BINARY_ONLY")
         _assembly_by_hash[key] = Path(path).read_text()
-    driver.active.loading = _assembly_by_hash[key]
+    driver.active.loading.assembly = _assembly_by_hash[key]
 
 
 @functools.cache
@@ -115,7 +120,7 @@ class SimulatedDriver(DriverBase):  # type: ignore[misc]
     launcher_cls = Launcher
 
     def __init__(self, device: Device) -> None:
-        self.device, self.utils, self.loading = device, self, ""
+        self.device, self.utils, self.loading = device, self, threading.local()
 
     @classmethod
     def is_active(cls) -> bool:
@@ -162,7 +167,7 @@ class SimulatedDriver(DriverBase):  # type: ignore[misc]
 
     def load_binary(self, name: str, binary: bytes, shared: int, index: int) -> tuple[None, str, int, int, int]:
         """The function handle is the assembly. With no module, Triton has nothing to unload after we have gone."""
-        assembly = self.loading
+        assembly = self.loading.assembly
         metadata = assembly[assembly.rindex(".private_segment_fixed_size") :]
         scratch, vgprs = (
             int(re.findall(rf"\.{field}:\s+(\d+)", metadata)[0])
@@ -174,18 +179,35 @@ class SimulatedDriver(DriverBase):  # type: ignore[misc]
         """A real device's kernel that is collected during a simulation stays loaded."""
 
 
+def require_known(arch: str) -> None:
+    """Triton 3.8 cannot parse the name "gfx1250-strict"."""
+    try:
+        HIPOptions(arch=arch)
+    except ValueError:
+        raise ValueError(f"Triton {__version__} cannot compile for {arch}; that needs Triton 3.9") from None
+
+
+def _is_simulated() -> bool:
+    return isinstance(driver._active, SimulatedDriver)  # `driver.active` would raise on a machine with no GPU
+
+
 @contextlib.contextmanager
 def simulated_device(device: Device) -> Iterator[None]:
     if knobs.runtime.interpret:
         raise RuntimeError("TRITON_INTERPRET=1 compiles nothing, so there is no assembly to simulate; unset it")
-    previous = driver._active  # `driver.active` would raise on a machine with no GPU
-    outermost = not isinstance(previous, SimulatedDriver)
-    driver.set_active(SimulatedDriver(device))
-    if outermost:
-        knobs.runtime.kernel_load_start_hook.add(_keep_assembly)
-    try:
+    require_known(device.arch)
+    if not _OPEN.acquire(blocking=False):
+        raise RuntimeError(
+            "another thread has a simulation open, and Triton has one driver for the whole process. "
+            "Open one around both threads, or use processes"
+        )
+    with contextlib.ExitStack() as stack:
+        stack.callback(_OPEN.release)
+        if not _is_simulated():
+            knobs.runtime.kernel_load_start_hook.add(_keep_assembly)
+            stack.callback(knobs.runtime.kernel_load_start_hook.remove, _keep_assembly)
+            # Triton's test helpers have no target unless some backend's driver is active.
+            stack.enter_context(mock.patch.object(backends["amd"].driver, "is_active", staticmethod(_is_simulated)))
+        stack.callback(driver.set_active, driver._active)
+        driver.set_active(SimulatedDriver(device))
         yield
-    finally:
-        if outermost:
-            knobs.runtime.kernel_load_start_hook.remove(_keep_assembly)
-        driver.set_active(previous)
