@@ -14,8 +14,16 @@ from .errors import UnsupportedError
 from .memory import MECHANISMS, GlobalMemory, merge
 from .tally import Tally
 from .timing import Modelled, model
+from .timing.parameters import REGIMES
 from .timing.timeline import draw
+from .timing.work import Work, condense
 from .trace import WorkgroupTrace
+
+
+def _checked(regime: str) -> str:
+    if not isinstance(regime, str) or regime not in REGIMES:
+        raise ValueError(f"unknown regime {regime!r}: choose from {', '.join(REGIMES)}")
+    return regime
 
 
 class Launch:
@@ -97,27 +105,30 @@ class Launch:
         )
         return Traffic(read, written, read_ranges, written_ranges)
 
-    def model(self, resident: int | None = None) -> Modelled:
-        """Modelled cycles for each workgroup. By default a large grid keeps the compute unit as full as can be."""
-        if resident is None:
-            resident = self.resident_workgroups
-        if not 1 <= resident <= self.resident_workgroups:
-            raise ValueError(f"resident must be from 1 to {self.resident_workgroups} for {self.name}, not {resident}")
-        return model(self.machine, self._some_traces(), resident)
+    def model(self, resident: int | None = None, *, regime: str | None = None) -> Modelled:
+        """Modelled cycles for each workgroup in the regimes "hbm", "latency" and "cached", or only in `regime`.
 
-    def timeline(self, path: str | os.PathLike[str] | None = None, axes: Any = None) -> Any:
+        `resident` workgroups share a compute unit. By default that is one where latency binds, or else all that fit.
+        """
+        if resident is not None and not 1 <= resident <= self.resident_workgroups:
+            raise ValueError(f"resident must be from 1 to {self.resident_workgroups} for {self.name}, not {resident}")
+        names = list(REGIMES) if regime is None else [_checked(regime)]
+        return model(self.machine, self._work, names, self.resident_workgroups, resident)
+
+    def timeline(self, path: str | os.PathLike[str] | None = None, axes: Any = None, *, regime: str = "cached") -> Any:
         """Draw the first workgroup's modelled DMA and matrix work. Returns the figure, and saves it to `path`."""
-        figure = draw(self.machine, self._some_traces()[0], f"{self.name} on {self.arch}", axes)
+        figure = draw(self.machine, self._work[0], _checked(regime), f"{self.name} on {self.arch}", axes)
         if path is not None:
             figure.savefig(path)
         return figure
 
-    def _some_traces(self) -> list[WorkgroupTrace]:
+    @functools.cached_property
+    def _work(self) -> list[Work]:
         if not self.traces:
             raise ValueError(f"the grid of {self.name} was empty, so there is nothing to model")
         if self._partial_barriers:
             raise UnsupportedError(f"{self.name} uses named barriers or barriers in LDS, which the timing model lacks")
-        return self.traces
+        return [condense(self.machine, trace) for trace in self.traces]
 
     def __repr__(self) -> str:
         loop = f", {self.loop.instructions} in the loop" if self.loop else ""

@@ -1,29 +1,36 @@
 """The executed trace of a workgroup, which the timing model replays."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
+from .formats import Array
 from .operation import Operation
-from .program import Block
+
+if TYPE_CHECKING:
+    from .program import Block
 
 
 class Step(NamedTuple):
-    """One executed instruction. The two sizes are zero unless it has a queue."""
+    """One executed instruction. The rest is empty unless it has a queue."""
 
     operation: Operation
-    bytes: int  # moved by the whole wave
-    units: int  # 128-byte cache lines (none for spills and kernel arguments), or passes over the LDS banks
+    bytes: int = 0  # moved by the whole wave
+    passes: int = 0  # over the LDS banks
+    addresses: Array | None = None  # of its equal pieces of global memory; none for spills and kernel arguments
+
+
+Cost = tuple[int, int, Array | None]  # the last three fields of a step
 
 
 @dataclass(frozen=True)
 class WaveTrace:
-    blocks: list[Block]
-    costs: list[tuple[int, int]]
+    blocks: list["Block"]
+    costs: list[Cost]  # one for each instruction that has a queue
 
     def steps(self) -> list[Step]:
         costs = iter(self.costs)
         return [
-            Step(operation, *(next(costs) if operation.queue else (0, 0)))
+            Step(operation, *next(costs)) if operation.queue else Step(operation)
             for block in self.blocks
             for operation in block.operations
         ]

@@ -13,13 +13,13 @@ from .machines import Machine
 from .memory import GlobalMemory
 from .operation import VGPR_BIT, Operation
 from .printing import Printer
+from .trace import Cost
 
 if TYPE_CHECKING:
     from .tally import Tally
 
 VCC, TTMP, M0, NULL, EXEC = 106, 108, 124, 125, 126
 QUEUES = ("vm", "store", "ds", "smem", "async", "tensor")
-_CACHE_LINE = 128
 _IDLE_POLLS = 3
 
 
@@ -103,7 +103,7 @@ class Wave:
         self.matrix = self.overlapped = 0  # matrix instructions run, and those run with a copy to LDS in flight
         self.copies = self.bytes_in_flight = 0
         self.path: list[tuple[int, int]] = []  # (first instruction, `overlapped`) of each block run
-        self.costs: list[tuple[int, int]] | None = [] if traced else None
+        self.costs: list[Cost] | None = [] if traced else None
 
     def set_exec(self, mask: int) -> None:
         self.exec = mask
@@ -119,14 +119,13 @@ class Wave:
             self.yields = self.spins = True
 
     def note_global(self, addresses: Array, size: int) -> None:
-        """Record a global access for the trace: its bytes and cache lines."""
+        """Record a global access for the trace, which keeps `addresses`: they must not change afterwards."""
         if self.costs is not None:
-            lines = len(set((addresses // _CACHE_LINE).tolist())) * -(-size // _CACHE_LINE)
-            self.costs.append((len(addresses) * size, lines))
+            self.costs.append((len(addresses) * size, 0, addresses))
 
-    def note(self, size: int, units: int) -> None:
+    def note(self, size: int, passes: int) -> None:
         if self.costs is not None:
-            self.costs.append((size, units))
+            self.costs.append((size, passes, None))
 
     def issue(self, operation: Operation, accesses: tuple[Access, ...] = (), copied: int = -1) -> None:
         """Queue a memory instruction. Its effect is applied at once, since any use before the wait is an error.

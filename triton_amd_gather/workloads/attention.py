@@ -88,9 +88,10 @@ def _paged_cache(rng: np.random.Generator, page: int, queries: int, wide: bool, 
 
 
 def _top_k_keys(rng: np.random.Generator, descriptor: bool, tiles: int = 4) -> Case:
-    queries, keys, top_k, d = 16, 1000, _BLOCK_N * tiles, _HEAD_SIZE
+    queries, top_k, d = 16, _BLOCK_N * tiles, _HEAD_SIZE
+    keys = max(1000, top_k + 8)
     q, kv = random_f16(rng, 2, queries, d), random_f16(rng, keys, d)
-    index = rng.integers(0, keys, (2, top_k)).astype(np.int32)
+    index = np.stack([rng.permutation(keys)[:top_k] for _ in q]).astype(np.int32)  # top-k names no key twice
     index[0, top_k * 45 // 64 :] = index[1, 5::7] = -1
     ref = [_attend(own_q, kv[own[own >= 0]], kv[own[own >= 0]]) for own_q, own in zip(q, index, strict=True)]
     args = dict(Q=q, KV=kv, Out=np.zeros_like(q), Idx=index, scale=_SCALE, topk=top_k, n_kv=keys, s_kv=d)

@@ -122,7 +122,7 @@ def test_the_model_can_show_that_dma_loses():
 def test_resident_workgroups_hide_each_others_latency():
     launch = launch_of(WORKLOADS["sparse"], "gfx950")
     shared = launch.model().speedup_over(launch.model(resident=1))
-    assert 1 < shared.low <= shared.high <= launch.resident_workgroups
+    assert 1 == shared.regimes["latency"] < shared.regimes["cached"] <= shared.high <= launch.resident_workgroups
     with pytest.raises(ValueError, match="resident must be from 1 to 2"):
         launch.model(resident=3)
 

@@ -1,72 +1,97 @@
-"""The timing model's numbers, in cycles. Each has a source, or is swept over the scenarios.
+"""The timing model's numbers: one set for each target, in cycles and bytes. docs/simulator.md says which are fitted.
 
-UB is carlushuang/gcnasm's ubench README (MI308X). TUT is ROCm/gfx950-gluon-tutorials. CALC is AMD's matrix instruction
-calculator. LLVM is its AMDGPU scheduling model.
+UB is carlushuang/gcnasm's ubench README (MI308X). TUT is ROCm/gfx950-gluon-tutorials. GLU is AMD's Gluon tutorials in
+Triton. TLX is the design note of facebookexperimental/triton's MXFP GEMM. CALC is AMD's matrix instruction calculator.
+ISA is AMD's CDNA5 guide. LLVM is its AMDGPU scheduling model.
 """
 
-import itertools
-import math
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ..machines import KIB, Machine
 from ..operation import Operation
 
-LDS_LATENCY = 48  # UB, a 16-byte read
-LDS_DMA_BYTES = 128  # UB, peak bytes a cycle
-LDS_QUEUE = 4  # TUT: two SIMDs share a queue of 8
-CACHE_HIT_LATENCY = 100  # UB, first-level cache; used for spills and kernel arguments
-TDM_ENGINES = 2  # for each gfx1250 workgroup processor
+SECTOR = 64  # the bytes that memory moves and caches keep as one
+HIT_LATENCY = 100  # UB, first-level cache; also for spills and kernel arguments
+LAST_LEVEL_SHARE = 1024 * KIB  # 256 MiB over the compute units
+LDS_QUEUE = 16  # TUT: instructions that may wait for LDS
+TDM_STORE_BYTES = 64  # TLX, a cycle
 
 
 @dataclass(frozen=True)
-class Scenario:
-    """One guess at the numbers that depend on cache hits, or that are not public."""
-
-    latency: int  # of global memory
-    bandwidth: int  # bytes a cycle that one compute unit gets
-    in_flight: float = 32 * KIB  # bytes of per-lane requests before a wave stalls (TUT, for gfx9)
-    tdm_line: int = 0  # cycles that a TDM engine spends on each row, or on each 128 bytes of a longer one
-    wmma: int = 0  # cycles of an fp16 WMMA
+class Regime:
+    from_hbm: bool  # or else every line is already in L2
+    busy: bool  # every compute unit is full, and so has only its share of HBM
 
 
-# UB's L2 hit at the first-level cache's rate; TUT's loose figure; UB's HBM latency at about a unit's share of HBM.
-_GFX9 = (Scenario(291, 64), Scenario(400, 32), Scenario(622, 16))
-
-# Nothing is public for gfx1250. These are 8 of the 32 corners, in which any two parameters meet in all four ways.
-_GFX1250 = tuple(
-    Scenario((300, 900)[a], (32, 128)[b], (32 * KIB, math.inf)[a ^ b], (1, 8)[c], (8, 16)[a ^ c])
-    for a, b, c in itertools.product((0, 1), repeat=3)
-)
+REGIMES = {
+    "hbm": Regime(from_hbm=True, busy=True),
+    "latency": Regime(from_hbm=True, busy=False),
+    "cached": Regime(from_hbm=False, busy=True),
+}
 
 
-def scenarios(machine: Machine) -> tuple[Scenario, ...]:
-    return _GFX9 if machine.gfx9 else _GFX1250
+@dataclass(frozen=True)
+class Chip:
+    gigahertz: float
+    hbm_bytes: float  # a cycle, for one compute unit when all are busy
+    hbm_latency: int
+    l2_bytes: float  # a cycle, between the caches and one compute unit
+    l2_latency: int
+    first_level: int  # bytes of cache in a compute unit
+    in_flight: int  # bytes of per-lane requests before a wave stalls
+    lds_latency: int
+    lds_dma_bytes: int  # a cycle
+    issue: int  # between two instructions of a wave
+    scalar: float  # the same for a scalar instruction, a wait or a hint
+    valu_latency: int  # from issue until a dependent instruction may issue (LLVM)
+    transcendental: int
 
 
-def issue_cycles(machine: Machine) -> int:
-    """A gfx9 SIMD is 16 lanes wide and issues for a wave every fourth cycle (TUT). gfx1250's is as wide as a wave."""
-    return 4 if machine.gfx9 else 1
+# HBM: 4.07 TB/s (ROCm/rocm-systems#8480) and UB's 438 ns. The other latencies and the LDS rate are UB's. TUT: a SIMD
+# issues for a wave every fourth cycle, and requests in flight must fit in the first-level cache.
+_GFX942 = Chip(
+    gigahertz=2.1, hbm_bytes=6.5, hbm_latency=920, l2_bytes=64, l2_latency=291, first_level=32 * KIB,
+    in_flight=32 * KIB, lds_latency=48, lds_dma_bytes=128, issue=4, scalar=4, valu_latency=4, transcendental=16,
+)  # fmt: skip
+CHIPS = {
+    # No measurement is used: this is gfx942 with 80% of one MI250X die's 1.6 TB/s.
+    "gfx90a": replace(_GFX942, gigahertz=1.7, hbm_bytes=7, hbm_latency=745, first_level=16 * KIB, in_flight=16 * KIB),
+    "gfx942": _GFX942,
+    # 6.9 TB/s (ROCm/rocm-systems#8480), gfx942's 438 ns, and TUT's latencies of L2 and LDS.
+    "gfx950": replace(_GFX942, gigahertz=2.4, hbm_bytes=11.2, hbm_latency=1050, l2_latency=400, lds_latency=60),
+    # GLU: 18.9 TB/s. TLX: LDS, and 60 scalar instructions in 2.5 cycles. ISA 11.1 and 5.7.2: cache, transcendentals.
+    "gfx1250": Chip(
+        gigahertz=2.4, hbm_bytes=31, hbm_latency=1050, l2_bytes=128, l2_latency=400, first_level=64 * KIB,
+        in_flight=32 * KIB, lds_latency=75, lds_dma_bytes=256, issue=1, scalar=0.04, valu_latency=5, transcendental=2,
+    ),
+}  # fmt: skip
 
 
-def valu_latency(machine: Machine) -> int:
-    """From issue until a dependent instruction may issue (LLVM)."""
-    return 4 if machine.gfx9 else 5
+def bandwidth(chip: Chip, regime: Regime) -> float:
+    """Bytes a cycle of lines that the workgroup has not touched before."""
+    return chip.hbm_bytes if regime.from_hbm and regime.busy else chip.l2_bytes
 
 
-def valu_cycles(machine: Machine, operation: Operation) -> int:
-    """Transcendentals run at a quarter of the rate (LLVM)."""
+def scalar_cycles(chip: Chip, operation: Operation) -> float:
+    opcode, *operands = operation.instruction.text.split()
+    if opcode in ("s_nop", "v_nop"):
+        return chip.issue * (1 + int(operands[0], 0) if operands else 1)
+    return chip.scalar
+
+
+def valu_cycles(chip: Chip, operation: Operation) -> int:
     slow = re.match(r"v_(s_)?(exp|log|rcp|rsq|sqrt|sin|cos|tanh)_", operation.instruction.opcode)
-    return issue_cycles(machine) * (4 if slow else 1)
+    return chip.transcendental if slow else chip.issue
 
 
-def matrix_cycles(machine: Machine, scenario: Scenario, operation: Operation) -> int:
-    """CALC for gfx90a and gfx942, LLVM for gfx950. Wide operands, and 8-bit ones in the f8f6f4 forms, take double."""
+def matrix_cycles(machine: Machine, operation: Operation) -> int:
+    """CALC for gfx90a and gfx942, LLVM for gfx950, TLX and LLVM for gfx1250. Wide operands take double."""
     opcode, text = operation.instruction.opcode, operation.instruction.text
     wide = re.search(r"\d(_\db)?_?f(32|64)$", opcode) is not None
-    eight_bit = "f8f6f4" in opcode and len(re.findall(r"(?:cbsz|blgp):[234]|FMT_[FB][PF][46]", text)) < 2
     if not machine.gfx9:
-        return scenario.wmma * (2 if wide or eight_bit else 1)
+        return 16 if wide else 8
     if "_4x4x" in opcode:
         return 8
+    eight_bit = "f8f6f4" in opcode and len(re.findall(r"(?:cbsz|blgp):[234]", text)) < 2
     return (32 if "_32x32x" in opcode else 16) * (2 if wide or eight_bit or machine.arch == "gfx90a" else 1)

@@ -3,9 +3,9 @@
 from typing import Any
 
 from ..machines import Machine
-from ..trace import WorkgroupTrace
-from .parameters import scenarios
+from .parameters import REGIMES
 from .replay import ComputeUnit
+from .work import Work
 
 # activity -> (legend, colour, top and height within a wave's row)
 _STYLES = {
@@ -16,15 +16,14 @@ _STYLES = {
 }
 
 
-def draw(machine: Machine, trace: WorkgroupTrace, title: str, axes: Any = None) -> Any:
-    """Returns the matplotlib figure. The workgroup has the compute unit to itself, in the middle scenario."""
+def draw(machine: Machine, work: Work, regime: str, title: str, axes: Any = None) -> Any:
+    """Returns the matplotlib figure. The workgroup has the compute unit to itself."""
     try:
         from matplotlib.figure import Figure
     except ModuleNotFoundError as error:
         raise ModuleNotFoundError("a timeline needs matplotlib: pip install 'triton-amd-gather[plot]'") from error
-    scenario, waves = scenarios(machine)[1 if machine.gfx9 else 2], len(trace.waves)
-    unit = ComputeUnit(machine, scenario, record=True)
-    unit.start([wave.steps() for wave in trace.waves])
+    unit, waves = ComputeUnit(machine, REGIMES[regime], record=True), len(work.waves)
+    unit.start(work)
     end = unit.run().end
     if axes is None:
         axes = Figure(figsize=(11, 1.6 + 0.5 * waves), layout="constrained").subplots()
@@ -33,7 +32,7 @@ def draw(machine: Machine, trace: WorkgroupTrace, title: str, axes: Any = None) 
             bars = [(i.start, i.end - i.start) for i in unit.intervals or [] if i[:2] == (wave, activity)]
             axes.broken_barh(bars, (wave + top, height), color=colour, linewidth=0, label=None if wave else label)
     axes.set(xlim=(0, end), ylim=(waves - 0.5, -0.5), yticks=range(waves), ylabel="wave")
-    axes.set_xlabel(f"modelled cycles, assuming a latency of {scenario.latency} and {scenario.bandwidth} bytes a cycle")
+    axes.set_xlabel(f'modelled cycles in the regime "{regime}"')
     axes.set_title(f"{title} (modelled)", loc="left", parse_math=False)
     axes.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=4, frameon=False, fontsize="small")
     return axes.figure
