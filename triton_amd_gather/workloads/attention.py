@@ -84,18 +84,20 @@ def _paged_cache(rng: np.random.Generator, page: int, queries: int, wide: bool, 
     ]
     args = dict(Q=q, Kc=k, Vc=v, Out=np.zeros_like(q), Table=table, Lens=lengths, scale=_SCALE)
     args |= dict(s_t=table.shape[1], s_page=page * d, s_slot=d)
-    return Case(args, dict(PAGE=page, BM=queries, BN=_BLOCK_N, D=d, I64=wide), (2,), "Out", np.stack(ref))
+    consts = dict(PAGE=page, BM=queries, BN=_BLOCK_N, D=d, I64=wide)
+    return Case(args, consts, (2,), "Out", np.stack(ref), indices={"Table": (pages, None)})
 
 
 def _top_k_keys(rng: np.random.Generator, descriptor: bool, tiles: int = 4) -> Case:
     queries, top_k, d = 16, _BLOCK_N * tiles, _HEAD_SIZE
-    keys = max(1000, top_k + 8)
+    keys = max(1000, 2 * top_k + 8)
     q, kv = random_f16(rng, 2, queries, d), random_f16(rng, keys, d)
-    index = np.stack([rng.permutation(keys)[:top_k] for _ in q]).astype(np.int32)  # top-k names no key twice
+    index = rng.permutation(keys)[: 2 * top_k].reshape(2, -1).astype(np.int32)  # a repeat would hit the cache
     index[0, top_k * 45 // 64 :] = index[1, 5::7] = -1
     ref = [_attend(own_q, kv[own[own >= 0]], kv[own[own >= 0]]) for own_q, own in zip(q, index, strict=True)]
     args = dict(Q=q, KV=kv, Out=np.zeros_like(q), Idx=index, scale=_SCALE, topk=top_k, n_kv=keys, s_kv=d)
-    return Case(args, dict(BM=queries, BN=_BLOCK_N, D=d, DESC=descriptor), (2,), "Out", np.stack(ref))
+    consts = dict(BM=queries, BN=_BLOCK_N, D=d, DESC=descriptor)
+    return Case(args, consts, (2,), "Out", np.stack(ref), indices={"Idx": (keys, "n_kv")})
 
 
 def _paged(page: int, queries: int, big: bool = False) -> Workload:

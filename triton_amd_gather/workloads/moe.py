@@ -96,7 +96,22 @@ def _routed_tokens(
     args |= dict(s_am=k, s_ak=1, s_be=n * k, s_bn=k, s_bk=1, s_cm=n, s_cn=1)
     args = {name: value for name, value in args.items() if name in kernel.arg_names}
     consts = dict(TOPK=top_k, BM=block_m, BN=block_n, BK=64) | variant
-    return Case(args, consts, (padded // block_m, n // block_n), "C", ref)
+    indices = {"Tok": (valid, "n_valid"), "Exp": (experts, None)}
+    return Case(args, consts, (padded // block_m, n // block_n), "C", ref, indices=indices)
+
+
+def _one_block(rng: np.random.Generator, block_m: int, block_n: int, block_k: int, tiles: int = 4) -> Case:
+    """One workgroup with two padding tokens, in vLLM's form: sorted tokens, 64-bit indices and a mask on K."""
+    valid, k = 2 * block_m, block_k * tiles
+    a, b = random_f16(rng, block_m, k), random_f16(rng, 1, block_n, k)
+    slots = np.sort(rng.permutation(block_m)[:-2]) * 2
+    ref = np.zeros((valid, block_n), np.float32)
+    ref[slots] = a[slots // 2].astype(np.float32) @ b[0].astype(np.float32).T
+    args = dict(A=a, B=b, C=np.zeros(ref.shape, np.float16), Tok=np.append(slots, [valid] * 2).astype(np.int32))
+    args |= dict(Exp=np.zeros(1, np.int32), n_valid=valid, N=block_n, K=k)
+    args |= dict(s_am=k, s_ak=1, s_be=block_n * k, s_bn=k, s_bk=1, s_cm=block_n, s_cn=1)
+    consts = dict(TOPK=2, BM=block_m, BN=block_n, BK=block_k, I64=True, KMASK=True, GATHER=True)
+    return Case(args, consts, (1, 1), "C", ref, indices={"Tok": (valid, "n_valid"), "Exp": (1, None)})
 
 
 def _moe(kernel: triton.JITFunction, **variant: bool) -> Workload:
@@ -111,4 +126,15 @@ WORKLOADS = {
     "moe_desc": _moe(moe_gemm_desc, B_DESC=True),
     "moe_desc_pointer_b": _moe(moe_gemm_desc, B_DESC=False),
     "dense_control": _moe(moe_gemm, I64=False, KMASK=False, GATHER=False),
+}
+
+# Tiles that vLLM and aiter ship, and last one on which stock has a ping-pong schedule.
+SHIPPED_TILES = {
+    f"moe_{m}x{n}x{k}": Workload(
+        moe_gemm,
+        partial(_one_block, block_m=m, block_n=n, block_k=k),
+        ("A", "C"),
+        options={"num_warps": 8 if m >= 128 else 4, "matrix_instr_nonkdim": 16},
+    )
+    for m, n, k in ((16, 64, 256), (64, 64, 64), (128, 128, 64), (256, 128, 64), (256, 256, 32), (256, 256, 64))
 }

@@ -58,10 +58,13 @@ def _selected_rows(rng: np.random.Generator) -> Case:
 
 def _bags(rng: np.random.Generator, stages: int | None, tiles: int | None = None) -> Case:
     offsets = np.array(np.arange(5) * (32 * tiles - 3) if tiles else [0, 5, 5, 130, 200], np.int32)
-    table, index = random_f16(rng, 300, 128), rng.integers(0, 300, offsets[-1]).astype(np.int32)
+    rows = max(300, offsets[-1])
+    table = random_f16(rng, rows, 128)
+    index = rng.permutation(rows)[: offsets[-1]].astype(np.int32)  # a repeat would hit the cache
     ref = np.stack([table[bag].astype(np.float32).sum(0) for bag in np.split(index, offsets[1:-1])])
     args = dict(W=table, Idx=index, Off=offsets, Out=np.zeros((4, 128), np.float32), s_w=128)
-    return Case(args, dict(BM=32, D=128, STAGES=stages), (4,), "Out", ref, tolerance=1e-5)
+    consts = dict(BM=32, D=128, STAGES=stages)
+    return Case(args, consts, (4,), "Out", ref, tolerance=1e-5, indices={"Idx": (rows, None)}, offsets=("Off",))
 
 
 def _scattered_rows(rng: np.random.Generator, mode: str) -> Case:

@@ -2,7 +2,7 @@
 
 import contextvars
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -33,6 +33,23 @@ class Case:
     out: str
     ref: np.ndarray
     tolerance: float = 1e-3  # As a share of the reference's largest magnitude; fp16 rounds by up to half of it.
+    # For each array of indices: how many rows they choose from, and the argument that holds that number, if any.
+    indices: Mapping[str, tuple[int, str | None]] = field(default_factory=dict)
+    offsets: tuple[str, ...] = ()  # The arrays that hold where each workgroup's run of indices starts and ends.
+
+    def side_by_side(self, copies: int) -> "Case":
+        """The same work several times over along the grid's first axis, with each copy on data of its own."""
+        args = dict(self.args) | {name: np.concatenate([array] * copies) for name, array in _arrays(self).items()}
+        for name, (rows, count) in self.indices.items():
+            own = self.args[name]
+            moved = [np.where(own >= rows, rows * copies, own + n * rows * (own >= 0)) for n in range(copies)]
+            args[name] = np.concatenate(moved).astype(own.dtype)
+            args |= {count: rows * copies} if count else {}
+        for name in self.offsets:
+            own = self.args[name]
+            args[name] = np.concatenate([own[:1], *(own[1:] + n * own[-1] for n in range(copies))])
+        grid = (self.grid[0] * copies, *self.grid[1:])
+        return replace(self, args=args, grid=grid, ref=np.concatenate([self.ref] * copies), indices={})
 
 
 @dataclass(frozen=True)

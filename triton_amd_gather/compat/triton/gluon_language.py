@@ -3,7 +3,17 @@
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 
+__all__ = ["constant_pointer", "reinterpret", "sched_barrier"]
+
 _REINTERPRET_IS_PUBLIC = gl.constexpr(hasattr(gl.shared_memory_descriptor, "reinterpret"))
+
+try:
+    from triton.experimental.gluon.language.amd.hint import sched_barrier
+except ModuleNotFoundError:
+
+    @gluon.jit
+    def sched_barrier():
+        """Triton 3.8 lacks this hint to LLVM's scheduler, which changes no result."""
 
 
 @gluon.constexpr_function

@@ -1,4 +1,4 @@
-"""Peers of the MoE grouped GEMM."""
+"""Peers of the MoE grouped GEMM at 128x128x64, with stock's matrix layouts."""
 
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
@@ -18,7 +18,7 @@ def _gemm_step(a_tile, b_tile, acc):
 
 
 @gluon.jit
-def _store_token_rows(C, block_tokens, acc, n_valid, s_cm):
+def store_token_rows(C, block_tokens, acc, n_valid, s_cm):
     """Write row i of acc to row block_tokens[i] of C, skipping padding tokens."""
     tokens = gl.load(block_tokens + gl.arange(0, acc.shape[0], gl.SliceLayout(1, acc.type.layout)))[:, None]
     columns = gl.arange(0, acc.shape[1], gl.SliceLayout(0, acc.type.layout))[None, :]
@@ -69,7 +69,7 @@ def moe_gemm_gfx1250(A, B, C, Tok, Exp, n_valid, N, K, s_am, s_ak, s_be, s_bn, s
     for i in gl.static_range(BUFFERS - 1):
         tdm.async_wait(2 * (BUFFERS - 2 - i))
         acc = _gemm_step(a_tiles.index((read + i) % BUFFERS), b_tiles.index((read + i) % BUFFERS), acc)
-    _store_token_rows(C + block_n * BN, Tok + block_m * BM, acc, n_valid, s_cm)
+    store_token_rows(C + block_n * BN, Tok + block_m * BM, acc, n_valid, s_cm)
 
 
 @gluon.jit
@@ -150,7 +150,7 @@ def moe_gemm_gfx950(A, B, C, Tok, Exp, n_valid, N, K, s_am, s_ak, s_be, s_bn, s_
         None,
         BUFFERS,
     )
-    _store_token_rows(C + block_n * BN, Tok + block_m * BM, acc, n_valid, s_cm)
+    store_token_rows(C + block_n * BN, Tok + block_m * BM, acc, n_valid, s_cm)
 
 
 @gluon.jit
@@ -181,4 +181,4 @@ def moe_gemm_gfx942(A, B, C, Tok, Exp, n_valid, N, K, s_am, s_ak, s_be, s_bn, s_
         SWIZZLED,
         BUFFERS,
     )
-    _store_token_rows(C + block_n * BN, Tok + block_m * BM, acc, n_valid, s_cm)
+    store_token_rows(C + block_n * BN, Tok + block_m * BM, acc, n_valid, s_cm)

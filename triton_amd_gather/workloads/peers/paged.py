@@ -1,4 +1,4 @@
-"""Peers of paged attention."""
+"""Peers of paged decode attention that copy K and V to LDS."""
 
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
@@ -6,21 +6,24 @@ from triton.experimental.gluon.language.amd.cdna4 import async_copy
 from triton.experimental.gluon.language.amd.gfx1250 import tdm
 
 from triton_amd_gather.workloads.peers.softmax import (
-    KV_COPY,
-    KV_SHARED,
-    MFMA_OUTPUT,
-    MFMA_SCORES,
-    WMMA_OUTPUT,
-    WMMA_SCORES,
-    attend,
+    attend_tiles,
     begin_attention,
     end_attention,
+    matrix_layout,
+    score_positions,
 )
-from triton_amd_gather.workloads.peers.tiles import NO_ROW, padded_rows, read_only, wave_uniform_rows
+from triton_amd_gather.workloads.peers.tiles import (
+    KV_COPY,
+    KV_SHARED,
+    NO_ROW,
+    padded_rows,
+    read_only,
+    wave_uniform_rows,
+)
 
 
 @gluon.jit
-def _load_pages(table, start, positions, length, PAGE: gl.constexpr):
+def load_pages(table, start, positions, length, PAGE: gl.constexpr):
     """The page of each position of the tile at `start`. Positions past the end repeat the last page."""
     return gl.load(table + gl.minimum(start // PAGE + positions // PAGE, gl.maximum(length - 1, 0) // PAGE))
 
@@ -36,11 +39,11 @@ def _gather_pages(k_desc, v_desc, k_tile, v_tile, pages, positions, remaining, p
 
 
 @gluon.jit
-def paged_attn_gfx1250(Q, Kc, Vc, Out, Table, Lens, scale, s_t, s_page, s_slot,
-                       PAGE: gl.constexpr, BM: gl.constexpr, BN: gl.constexpr, D: gl.constexpr,
-                       I64: gl.constexpr):  # fmt: skip
-    """Pages are loaded two tiles ahead, K and V one tile ahead. Needs s_page % s_slot == 0."""
+def paged_attn_gfx1250(Q, Kc, Vc, Out, Table, Lens, scale, s_t, s_page, s_slot, PAGE: gl.constexpr, BM: gl.constexpr,
+                       BN: gl.constexpr, D: gl.constexpr, I64: gl.constexpr):  # fmt: skip
+    """Needs s_page % s_slot == 0."""
     gl.static_assert(PAGE % 8 == 0 and BN % PAGE == 0 and not I64)
+    MMA: gl.constexpr = matrix_layout("gfx1250")
     K_SHARED: gl.constexpr = padded_rows(BN, D, 8)
     V_SHARED: gl.constexpr = padded_rows(BN, D, 16)
     length, table = gl.load(Lens + gl.program_id(0)), read_only(Table, gl.program_id(0) * s_t)
@@ -50,10 +53,10 @@ def paged_attn_gfx1250(Q, Kc, Vc, Out, Table, Lens, scale, s_t, s_page, s_slot,
     k_tiles = gl.allocate_shared_memory(gl.float16, [2, BN, D], K_SHARED)
     v_tiles = gl.allocate_shared_memory(gl.float16, [2, BN, D], V_SHARED)
 
-    pages = _load_pages(table, 0, positions, length, PAGE)
+    pages = load_pages(table, 0, positions, length, PAGE)
     _gather_pages(k_desc, v_desc, k_tiles.index(0), v_tiles.index(0), pages, positions, length, page_rows, PAGE)
-    pages = _load_pages(table, BN, positions, length, PAGE)
-    q, state = begin_attention(Q, BM, D, WMMA_SCORES, WMMA_OUTPUT)
+    pages = load_pages(table, BN, positions, length, PAGE)
+    q, state = begin_attention(Q, BM, BN, D, MMA)
     slot, remaining = 0, length
     for start in range(BN, length, BN):  # `start` is the tile being fetched; the one being used is full
         remaining = length - start
@@ -69,12 +72,12 @@ def paged_attn_gfx1250(Q, Kc, Vc, Out, Table, Lens, scale, s_t, s_page, s_slot,
             page_rows,
             PAGE,
         )
-        pages = _load_pages(table, start + BN, positions, length, PAGE)
-        state = attend(state, q, k_tiles.index(slot), v_tiles.index(slot), scale, None)
+        pages = load_pages(table, start + BN, positions, length, PAGE)
+        state = attend_tiles(state, q, k_tiles.index(slot), v_tiles.index(slot), scale, None)
         slot ^= 1
     tdm.async_wait(0)
-    valid = gl.arange(0, BN, gl.SliceLayout(0, WMMA_SCORES)) < remaining
-    end_attention(Out, attend(state, q, k_tiles.index(slot), v_tiles.index(slot), scale, valid))
+    valid = score_positions(state) < remaining
+    end_attention(Out, attend_tiles(state, q, k_tiles.index(slot), v_tiles.index(slot), scale, valid))
 
 
 @gluon.jit
@@ -86,10 +89,9 @@ def _copy_pages(Kc, Vc, k_tile, v_tile, offsets, valid):
 
 
 @gluon.jit
-def paged_attn_gfx950(Q, Kc, Vc, Out, Table, Lens, scale, s_t, s_page, s_slot,
-                      PAGE: gl.constexpr, BM: gl.constexpr, BN: gl.constexpr, D: gl.constexpr,
-                      I64: gl.constexpr):  # fmt: skip
-    """Pages are loaded two tiles ahead, K and V one tile ahead. A lane's rows share a page, so it loads one index."""
+def paged_attn_gfx950(Q, Kc, Vc, Out, Table, Lens, scale, s_t, s_page, s_slot, PAGE: gl.constexpr, BM: gl.constexpr,
+                      BN: gl.constexpr, D: gl.constexpr, I64: gl.constexpr):  # fmt: skip
+    """Pages are loaded two tiles ahead, K and V one tile ahead."""
     gl.static_assert(BN == 64 and D == 128 and BN % PAGE == 0 and not I64)
     length, table = gl.load(Lens + gl.program_id(0)), Table + gl.program_id(0) * s_t
     positions = gl.arange(0, BN, gl.SliceLayout(1, KV_COPY))
@@ -97,19 +99,19 @@ def paged_attn_gfx950(Q, Kc, Vc, Out, Table, Lens, scale, s_t, s_page, s_slot,
     k_tiles = gl.allocate_shared_memory(gl.float16, [2, BN, D], KV_SHARED)
     v_tiles = gl.allocate_shared_memory(gl.float16, [2, BN, D], KV_SHARED)
 
-    pages = _load_pages(table, 0, positions, length, PAGE)
+    pages = load_pages(table, 0, positions, length, PAGE)
     _copy_pages(Kc, Vc, k_tiles.index(0), v_tiles.index(0), pages[:, None] * s_page + in_page, positions < length)
-    pages = _load_pages(table, BN, positions, length, PAGE)
-    q, state = begin_attention(Q, BM, D, MFMA_SCORES, MFMA_OUTPUT)
+    pages = load_pages(table, BN, positions, length, PAGE)
+    q, state = begin_attention(Q, BM, BN, D, matrix_layout("gfx950"))
     slot, remaining = 0, length
     for start in range(BN, length, BN):  # `start` is the tile being fetched; the one being used is full
         remaining = length - start
         async_copy.wait_group(0)
         offsets = pages[:, None] * s_page + in_page
-        pages = _load_pages(table, start + BN, positions, length, PAGE)  # before the copies: loads finish in order
+        pages = load_pages(table, start + BN, positions, length, PAGE)  # before the copies: loads finish in order
         _copy_pages(Kc, Vc, k_tiles.index(slot ^ 1), v_tiles.index(slot ^ 1), offsets, positions < remaining)
-        state = attend(state, q, k_tiles.index(slot), v_tiles.index(slot), scale, None)
+        state = attend_tiles(state, q, k_tiles.index(slot), v_tiles.index(slot), scale, None)
         slot ^= 1
     async_copy.wait_group(0)
-    valid = gl.arange(0, BN, gl.SliceLayout(0, MFMA_SCORES)) < remaining
-    end_attention(Out, attend(state, q, k_tiles.index(slot), v_tiles.index(slot), scale, valid))
+    valid = score_positions(state) < remaining
+    end_attention(Out, attend_tiles(state, q, k_tiles.index(slot), v_tiles.index(slot), scale, valid))

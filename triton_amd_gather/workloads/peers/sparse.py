@@ -1,4 +1,4 @@
-"""Peers of top-k sparse attention."""
+"""Peers of sparse attention that copy its rows to LDS."""
 
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
@@ -6,23 +6,25 @@ from triton.experimental.gluon.language.amd.cdna4 import async_copy
 from triton.experimental.gluon.language.amd.gfx1250 import tdm
 
 from triton_amd_gather.workloads.peers.softmax import (
-    KV_COPY,
-    KV_SHARED,
-    MFMA_OUTPUT,
-    MFMA_SCORES,
-    WMMA_OUTPUT,
-    WMMA_SCORES,
-    attend,
+    attend_tiles,
     begin_attention,
     end_attention,
+    matrix_layout,
+    score_positions,
 )
-from triton_amd_gather.workloads.peers.tiles import padded_rows, read_only, wave_uniform_rows
+from triton_amd_gather.workloads.peers.tiles import (
+    KV_COPY,
+    KV_SHARED,
+    padded_rows,
+    read_only,
+    wave_uniform_rows,
+)
 
 
 @gluon.jit
-def _load_indices(indices, start, topk, BN: gl.constexpr, LAYOUT: gl.constexpr):
+def load_indices(indices, start, positions, topk, BN: gl.constexpr):
     """The tile of indices at `start`, or the last tile if `start` is past the end."""
-    return gl.load(indices + gl.multiple_of(gl.minimum(start, topk - BN), BN) + gl.arange(0, BN, LAYOUT))
+    return gl.load(indices + gl.multiple_of(gl.minimum(start, topk - BN), BN) + positions)
 
 
 @gluon.jit
@@ -45,37 +47,33 @@ def _gather_rows(desc, rows, highest, tile):
 
 
 @gluon.jit
-def sparse_attn_gfx1250(Q, KV, Out, Idx, scale, topk, n_kv, s_kv,
-                        BM: gl.constexpr, BN: gl.constexpr, D: gl.constexpr, DESC: gl.constexpr):  # fmt: skip
-    """Indices are loaded two tiles ahead, rows one tile ahead. Needs topk to be a positive multiple of BN.
-
-    Padding reads a row that this program attends to anyway, with weight zero. A fixed row such as 0 would not do:
-    it may hold NaN, and 0 * NaN would spoil an output that the plain kernel gets right.
-    """
+def sparse_attn_gfx1250(Q, KV, Out, Idx, scale, topk, n_kv, s_kv, BM: gl.constexpr, BN: gl.constexpr,
+                        D: gl.constexpr, DESC: gl.constexpr):  # fmt: skip
+    """Needs topk to be a positive multiple of BN. Padding reads a row that is attended to anyway, with weight zero."""
+    MMA: gl.constexpr = matrix_layout("gfx1250")
     SHARED: gl.constexpr = padded_rows(BN, D, 8)
-    ROWS: gl.constexpr = wave_uniform_rows(BN)
-    KEYS: gl.constexpr = gl.SliceLayout(0, WMMA_SCORES)
     indices, scalar_indices = Idx + gl.program_id(0) * topk, read_only(Idx, gl.program_id(0) * topk)
+    positions = gl.arange(0, BN, wave_uniform_rows(BN))
     desc = tdm.make_tensor_descriptor(KV, [n_kv, D], [s_kv, 1], [BN, D], SHARED)
     tiles = gl.allocate_shared_memory(gl.float16, [2, BN, D], SHARED)
 
-    rows = _load_indices(scalar_indices, 0, topk, BN, ROWS)
-    highest = _highest_index(indices, topk, ROWS)
+    rows = load_indices(scalar_indices, 0, positions, topk, BN)
+    highest = _highest_index(indices, topk, wave_uniform_rows(BN))
     _gather_rows(desc, rows, highest, tiles.index(0))
-    rows = _load_indices(scalar_indices, BN, topk, BN, ROWS)
-    keys = _load_indices(indices, 0, topk, BN, KEYS)
-    q, state = begin_attention(Q, BM, D, WMMA_SCORES, WMMA_OUTPUT)
-    slot = 0
+    rows = load_indices(scalar_indices, BN, positions, topk, BN)
+    q, state = begin_attention(Q, BM, BN, D, MMA)
+    columns = score_positions(state)
+    keys, slot = load_indices(indices, 0, columns, topk, BN), 0
     for start in range(BN, topk, BN):  # `start` is the tile being fetched
         tdm.async_wait(0)
         _gather_rows(desc, rows, highest, tiles.index(slot ^ 1))
         valid = keys >= 0
-        rows = _load_indices(scalar_indices, start + BN, topk, BN, ROWS)
-        keys = _load_indices(indices, start, topk, BN, KEYS)
-        state = attend(state, q, tiles.index(slot), tiles.index(slot), scale, valid)
+        rows = load_indices(scalar_indices, start + BN, positions, topk, BN)
+        keys = load_indices(indices, start, columns, topk, BN)
+        state = attend_tiles(state, q, tiles.index(slot), tiles.index(slot), scale, valid)
         slot ^= 1
     tdm.async_wait(0)
-    end_attention(Out, attend(state, q, tiles.index(slot), tiles.index(slot), scale, keys >= 0))
+    end_attention(Out, attend_tiles(state, q, tiles.index(slot), tiles.index(slot), scale, keys >= 0))
 
 
 @gluon.jit
@@ -87,27 +85,25 @@ def _copy_rows(KV, rows, s_kv, tile):
 
 
 @gluon.jit
-def sparse_attn_gfx950(Q, KV, Out, Idx, scale, topk, n_kv, s_kv,
-                       BM: gl.constexpr, BN: gl.constexpr, D: gl.constexpr, DESC: gl.constexpr):  # fmt: skip
+def sparse_attn_gfx950(Q, KV, Out, Idx, scale, topk, n_kv, s_kv, BM: gl.constexpr, BN: gl.constexpr,
+                       D: gl.constexpr, DESC: gl.constexpr):  # fmt: skip
     """Indices are loaded two tiles ahead, rows one tile ahead. Needs topk to be a positive multiple of BN."""
     gl.static_assert(BN == 64 and D == 128)
-    ROWS: gl.constexpr = gl.SliceLayout(1, KV_COPY)
-    KEYS: gl.constexpr = gl.SliceLayout(0, MFMA_SCORES)
-    indices = Idx + gl.program_id(0) * topk
+    indices, positions = Idx + gl.program_id(0) * topk, gl.arange(0, BN, gl.SliceLayout(1, KV_COPY))
     tiles = gl.allocate_shared_memory(gl.float16, [2, BN, D], KV_SHARED)
 
-    _copy_rows(KV, _load_indices(indices, 0, topk, BN, ROWS), s_kv, tiles.index(0))
-    rows = _load_indices(indices, BN, topk, BN, ROWS)
-    keys = _load_indices(indices, 0, topk, BN, KEYS)
-    q, state = begin_attention(Q, BM, D, MFMA_SCORES, MFMA_OUTPUT)
-    slot = 0
+    _copy_rows(KV, load_indices(indices, 0, positions, topk, BN), s_kv, tiles.index(0))
+    rows = load_indices(indices, BN, positions, topk, BN)
+    q, state = begin_attention(Q, BM, BN, D, matrix_layout("gfx950"))
+    columns = score_positions(state)
+    keys, slot = load_indices(indices, 0, columns, topk, BN), 0
     for start in range(BN, topk, BN):  # `start` is the tile being fetched
         async_copy.wait_group(0)
         fetched, valid = rows, keys >= 0
-        rows = _load_indices(indices, start + BN, topk, BN, ROWS)  # before the copy: loads finish in order
-        keys = _load_indices(indices, start, topk, BN, KEYS)
+        rows = load_indices(indices, start + BN, positions, topk, BN)  # before the copy: loads finish in order
+        keys = load_indices(indices, start, columns, topk, BN)
         _copy_rows(KV, fetched, s_kv, tiles.index(slot ^ 1))
-        state = attend(state, q, tiles.index(slot), tiles.index(slot), scale, valid)
+        state = attend_tiles(state, q, tiles.index(slot), tiles.index(slot), scale, valid)
         slot ^= 1
     async_copy.wait_group(0)
-    end_attention(Out, attend(state, q, tiles.index(slot), tiles.index(slot), scale, keys >= 0))
+    end_attention(Out, attend_tiles(state, q, tiles.index(slot), tiles.index(slot), scale, keys >= 0))

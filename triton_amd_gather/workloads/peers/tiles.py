@@ -1,5 +1,7 @@
 """Layouts and tile operations that all the peers use."""
 
+from typing import Any
+
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language.amd.cdna4 import async_copy
@@ -7,6 +9,24 @@ from triton.experimental.gluon.language.amd.cdna4 import async_copy
 from triton_amd_gather.compat.triton.gluon_language import constant_pointer
 
 NO_ROW = gl.constexpr(2**31 - 1)  # as a row bound it admits every real row; as an index it is past that bound
+
+# A 64x128 tile on gfx950. One load instruction fills 1 KiB of LDS with rows r, r + 16, r + 32 and r + 48.
+# A lane's four rows are neighbours, so one load fetches their indices.
+KV_COPY = gl.constexpr(gl.DistributedLinearLayout(
+    [[0, 1], [0, 2], [0, 4], [1, 0], [2, 0]], [[0, 8], [0, 16], [0, 32], [0, 64], [16, 0], [32, 0]],
+    [[4, 0], [8, 0]], [], [64, 128]))  # fmt: skip
+KV_SHARED = gl.constexpr(gl.PaddedSharedLayout(
+    [[512, 16]], [[0, 1], [0, 2], [0, 4], [0, 8], [0, 16], [0, 32], [0, 64], [16, 0], [32, 0], [1, 0], [2, 0], [4, 0],
+                  [8, 0]], [], [64, 128]))  # fmt: skip
+
+
+@gluon.constexpr_function
+def along(axis: int, layout: Any, rank: int) -> Any:
+    """The layout of a vector that runs along `axis` of a tensor in `layout`."""
+    for other in reversed(range(rank)):
+        if other != axis:
+            layout = gl.SliceLayout(other, layout)
+    return layout
 
 
 @gluon.constexpr_function
