@@ -9,7 +9,7 @@ import itertools
 import multiprocessing
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import asdict
 from pathlib import Path
@@ -17,6 +17,7 @@ from typing import Any
 
 from ..compat.archs import family
 from ..simulator import ARCHS
+from ..simulator.timing.parameters import REGIMES
 from . import environment
 from .bench_chart import save_chart
 from .comparison import BENCHMARKS, TILES, Comparison, Variant, compare
@@ -26,10 +27,14 @@ from .status import FAILED, OK, CannotRunError, hush_triton
 
 _CHART_FORMATS = (".png", ".svg", ".pdf")
 _LEGEND = """\
-Triples are stock / ours / Gluon peer. In each column, stock is at its best num_stages.
+Triples are stock / ours / Gluon peer. Stock is at its best num_stages: in the first table for each
+column, and in the second by its mean cycles.
 loop, launch  instructions that one wave executes, in one iteration and in all; exact
-kcycles       thousands of cycles for each workgroup, occupancy counted; MODELLED, mean over the model's scenarios
-speedup       ours over stock, least and greatest over the scenarios; MODELLED"""
+kcycles       thousands of cycles for each workgroup, occupancy counted; MODELLED, the mean over the regimes or in one
+speedup       ours over stock; MODELLED, the least and greatest over the regimes or in one
+regime        hbm: a large batch, bound by HBM. latency: a small batch. cached: every row is in L2, as in prefill
+% of floor    the cycles that the matrix work or the bytes need, as a share of those taken; MODELLED
+ours above    thousands of our cycles above our floor, spent on memory / LDS / barriers / issue; MODELLED"""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -107,7 +112,11 @@ def _compare_all(cases: Sequence[tuple[Any, ...]], jobs: int) -> Iterator[Compar
 
 def _as_json(result: Comparison) -> dict[str, object]:
     speedup = result.modelled_speedup(result.ours)
-    return asdict(result) | {"modelled_speedup": speedup and dict(zip(("low", "high"), speedup, strict=True))}
+    by_regime = {regime: result.speedup(result.ours, regime) for regime in REGIMES}
+    return asdict(result) | {
+        "modelled_speedup": speedup and dict(zip(("low", "high"), speedup, strict=True)),
+        "modelled_speedup_by_regime": speedup and by_regime,
+    }
 
 
 def _print_comparisons(results: Sequence[Comparison], measured: bool) -> None:
@@ -121,9 +130,31 @@ def _print_comparisons(results: Sequence[Comparison], measured: bool) -> None:
     rows = []
     for result in results:
         speedup = result.modelled_speedup(result.ours)
-        triples = [_triple(result, *column) for column in columns.values()]
+        triples = [_joined(result.triple(figure), unit, decimals) for figure, unit, decimals in columns.values()]
         rows.append((result.name, _lowering(result.ours), *triples, speedup and "{:.2f}-{:.2f}x".format(*speedup)))
     print_table(("benchmark", "ours", *columns, "speedup"), rows, numeric=range(2, len(columns) + 3))
+    print()
+    headers = ["regime", "benchmark", "kcycles", "speedup", "% of floor", "floor set by", "ours above"]
+    headers += ["modelled microseconds", "measured microseconds"] * measured
+    by_regime = [_regime_row(result, regime)[: len(headers)] for regime in REGIMES for result in results]
+    print_table(headers, by_regime, numeric=(2, 3, 4, 6, 7, 8))
+
+
+def _regime_row(result: Comparison, regime: str) -> tuple[object, ...]:
+    variants = result.best_stock, result.ours, result.peer
+    figures = [variant.regimes[regime] if variant else None for variant in variants]
+    ours, speedup = figures[1], result.speedup(result.ours, regime)
+    return (
+        regime,
+        result.name,
+        _joined([each.cycles if each else None for each in figures], 1000, 1),
+        speedup and f"{speedup:.2f}x",
+        _joined([result.share_of_floor(variant, regime) for variant in variants], 0.01, 0),
+        ours and ours.bound,
+        ours and _joined(ours.rest.values(), 1000, 1),
+        _joined([each.modelled_microseconds if each else None for each in figures], 1, 1),
+        _joined([each.measured_microseconds if each else None for each in figures], 1, 1),
+    )
 
 
 def _lowering(ours: Variant | None) -> str:
@@ -132,5 +163,5 @@ def _lowering(ours: Variant | None) -> str:
     return "+".join(sorted({site["lowering"] for site in ours.sites} - {"stock"})) or "stock"
 
 
-def _triple(result: Comparison, figure: str, unit: int, decimals: int) -> str:
-    return "/".join("-" if value is None else f"{value / unit:.{decimals}f}" for value in result.triple(figure))
+def _joined(values: Iterable[float | None], unit: float, decimals: int) -> str:
+    return "/".join("-" if value is None else f"{value / unit:.{decimals}f}" for value in values)

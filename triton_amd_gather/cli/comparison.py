@@ -9,7 +9,8 @@ from triton.runtime.errors import OutOfResources
 
 from ..compat.archs import family
 from ..report import explain
-from ..workloads import PEERS, WORKLOADS, Workload
+from ..simulator.timing.parameters import CHIPS, REGIMES
+from ..workloads import PEERS, SHIPPED_TILES, WORKLOADS, Workload
 from .measure import Counts, run_simulated, time_on_gpu
 from .output import summarize
 
@@ -21,6 +22,8 @@ class Benchmark:
     workload: str
     overrides: Mapping[str, int] = field(default_factory=dict)
     """Tile sizes that do not change the grid, and launch options. A peer is written for one set, so it sits out."""
+    stages: Mapping[str, int] = field(default_factory=dict)
+    """Our num_stages on the targets where it is shipped with another than the default."""
 
 
 BENCHMARKS = {
@@ -38,7 +41,21 @@ BENCHMARKS = {
     "sparse_n128": Benchmark("sparse", {"BN": 128}),
     "mxfp4": Benchmark("mxfp4"),
     "embedding_bag": Benchmark("embedding_bag"),
+    **{name: Benchmark(name) for name in SHIPPED_TILES},
 }
+BENCHMARKS["moe_256x256x32"] = Benchmark("moe_256x256x32", stages={"gfx1250": 3, "gfx950": 3})
+
+
+@dataclass(frozen=True)
+class InRegime:
+    """Modelled cycles for each workgroup, as `Launch.model` gives them. On a GPU, also the times of a whole launch."""
+
+    cycles: float
+    floor: float
+    bound: str
+    rest: dict[str, float]
+    modelled_microseconds: float | None
+    measured_microseconds: float | None
 
 
 @dataclass(frozen=True)
@@ -46,8 +63,10 @@ class Variant(Counts):
     num_stages: int
     sites: list[dict[str, str]]
     modelled_cycles: list[float]
-    """For each workgroup, in each of the model's scenarios."""
+    """For each workgroup, in each of the model's regimes."""
     measured_microseconds: float | None
+    """That of the regime "cached"."""
+    regimes: dict[str, InRegime]
 
     @property
     def mean_cycles(self) -> float:
@@ -70,19 +89,34 @@ class Comparison:
         best = min((value for value in stock if value is not None), default=None)
         return best, *(getattr(variant, figure) if variant else None for variant in (self.ours, self.peer))
 
-    def modelled_speedup(self, variant: Variant | None) -> tuple[float, float] | None:
-        """The least and the greatest over the scenarios, against the stock variant with the fewest mean cycles."""
-        if not (variant and self.stock):
+    @property
+    def best_stock(self) -> Variant | None:
+        """The one with the fewest mean cycles."""
+        return min(self.stock, key=lambda stock: stock.mean_cycles, default=None)
+
+    def speedup(self, variant: Variant | None, regime: str) -> float | None:
+        """Modelled, over the best stock."""
+        if not (variant and self.best_stock):
             return None
-        best = min(self.stock, key=lambda stock: stock.mean_cycles)
-        ratios = [theirs / own for theirs, own in zip(best.modelled_cycles, variant.modelled_cycles, strict=True)]
-        return min(ratios), max(ratios)
+        return self.best_stock.regimes[regime].cycles / variant.regimes[regime].cycles
+
+    def share_of_floor(self, variant: Variant | None, regime: str) -> float | None:
+        """The floor is the least of any variant's, so that repeating matrix work does not count as doing well."""
+        if not variant:
+            return None
+        floor = min(each.regimes[regime].floor for each in (*self.stock, self.ours, self.peer) if each)
+        return floor / variant.regimes[regime].cycles
+
+    def modelled_speedup(self, variant: Variant | None) -> tuple[float, float] | None:
+        """The least and the greatest over the regimes."""
+        ratios = [ratio for regime in REGIMES if (ratio := self.speedup(variant, regime))]
+        return (min(ratios), max(ratios)) if ratios else None
 
 
 def compare(name: str, arch: str, mode: str, stages: Sequence[int], on_gpu: bool) -> Comparison:
     """Every variant's result is checked before its figures are taken."""
     benchmark, errors = BENCHMARKS[name], list[str]()
-    plain = WORKLOADS[benchmark.workload]
+    plain = (WORKLOADS | SHIPPED_TILES)[benchmark.workload]
 
     def attempt(who: str, workload: Workload, **options: Any) -> Variant | None:
         try:
@@ -94,7 +128,8 @@ def compare(name: str, arch: str, mode: str, stages: Sequence[int], on_gpu: bool
 
     tried = (attempt(f"stock with num_stages={n}", plain, gather_mode="off", num_stages=n) for n in stages)
     stock = [variant for variant in tried if variant]
-    ours = attempt("ours", plain, gather_mode=mode)
+    shipped = {"num_stages": benchmark.stages[family(arch)]} if family(arch) in benchmark.stages else {}
+    ours = attempt("ours", plain, gather_mode=mode, **shipped)
     gluon = None if benchmark.overrides else PEERS.get((benchmark.workload, family(arch)))
     peer = attempt("peer", gluon, gather_mode="off") if gluon else None
     return Comparison(name, arch, stock, ours, peer, errors)
@@ -103,10 +138,19 @@ def compare(name: str, arch: str, mode: str, stages: Sequence[int], on_gpu: bool
 def _measure(workload: Workload, arch: str, on_gpu: bool, options: dict[str, Any]) -> Variant:
     case = workload.make(tiles=TILES)
     run, launch = run_simulated(workload, case, arch, **options)
+    model, regimes = launch.model(), {}
+    for name, cycles in model.cycles.items():
+        modelled = measured = None
+        if on_gpu:
+            timing = time_on_gpu(workload, case, name, **options)
+            modelled = cycles * timing.workgroups_per_unit / (1000 * CHIPS[launch.machine.arch].gigahertz)
+            measured = timing.microseconds
+        regimes[name] = InRegime(cycles, model.floor[name], model.bound[name], model.rest[name], modelled, measured)
     return Variant(
         **asdict(Counts.of(launch, workload.gathered[0])),
         num_stages=run.kernel.metadata.num_stages,
         sites=[asdict(site) for site in explain(run.kernel)],
-        modelled_cycles=list(launch.model().cycles.values()),
-        measured_microseconds=time_on_gpu(workload, case, **options) if on_gpu else None,
+        modelled_cycles=list(model.cycles.values()),
+        measured_microseconds=regimes["cached"].measured_microseconds,
+        regimes=regimes,
     )

@@ -13,6 +13,7 @@ from .output import print_table, summarize
 from .status import FAILED, OK
 
 _HEADERS = ("target", "mode", "rows move by", "loop instr.", "VGPRs", "LDS KiB", "overlap", "result")
+_MODES = ("off", "auto", "force")
 _LEGEND = """\
 mode         "off" is stock Triton. "force" is shown where "auto" keeps stock.
 loop instr.  instructions that one wave executes in one iteration
@@ -53,7 +54,7 @@ def _simulated_rows(arch: str) -> Iterator[tuple[object, ...]]:
 
 def _print_times(gpu: str) -> None:
     moe = WORKLOADS["moe"]
-    times = {mode: time_on_gpu(moe, moe.make(), gather_mode=mode) for mode in ("off", "auto", "force")}
+    times = {mode: time_on_gpu(moe, moe.make(), gather_mode=mode).microseconds for mode in _MODES}
     print(f"\nMeasured on this {gpu}:\n")
     rows = [(mode, f"{time:.1f}", f"{times['off'] / time:.2f}x", "correct") for mode, time in times.items()]
     print_table(("mode", "microseconds", "speedup", "result"), rows, numeric=(1, 2))

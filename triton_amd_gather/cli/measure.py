@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import triton
 
 from ..simulator import Launch, simulate
@@ -10,6 +11,7 @@ from ..workloads import Case, Run, Workload
 from .environment import torch_device
 
 _WORKGROUPS_PER_UNIT = 16
+_UNCACHED_BYTES = 2**30  # four times the largest last-level cache
 
 
 @dataclass(frozen=True)
@@ -52,18 +54,32 @@ def run_simulated(workload: Workload, case: Case, arch: str, **options: Any) -> 
     return run, simulation.launches[-1]
 
 
-def time_on_gpu(workload: Workload, case: Case, **options: Any) -> float:
-    """The median microseconds of a launch that fills the GPU. Raises AssertionError if the result is wrong.
+@dataclass(frozen=True)
+class Timing:
+    microseconds: float
+    """The median of a launch."""
+    workgroups_per_unit: float
+    """How many a compute unit runs in that time."""
 
-    The workloads have a few workgroups and never read `program_id(2)`, so that axis repeats them.
+
+def time_on_gpu(workload: Workload, case: Case, regime: str = "cached", **options: Any) -> Timing:
+    """Times a launch in one of the model's regimes. Raises AssertionError if the result is wrong.
+
+    hbm      Copies of the case lie side by side, each with tables of its own.
+    latency  The case's few workgroups run alone. Triton's benchmarker clears the caches before each launch.
+    cached   The workloads never read `program_id(2)`, so that axis repeats the workgroups on the same rows.
     """
     driver = triton.runtime.driver.active
+    units = driver.utils.get_device_properties(driver.get_current_device())["multiprocessor_count"]
+    if regime == "hbm":
+        size = sum(value.nbytes for value in case.args.values() if isinstance(value, np.ndarray))
+        case = case.side_by_side(triton.cdiv(_UNCACHED_BYTES, size))
     run = workload.run(torch_device(), case=case, **options)
     run.check()
-    units = driver.utils.get_device_properties(driver.get_current_device())["multiprocessor_count"]
     x, y = (*case.grid, 1)[:2]
-    filled = replace(case, grid=(x, y, triton.cdiv(_WORKGROUPS_PER_UNIT * units, x * y)))
+    repeats = triton.cdiv(_WORKGROUPS_PER_UNIT * units, x * y) if regime == "cached" else 1
+    timed = replace(case, grid=(x, y, repeats))
     milliseconds, *_ = driver.get_benchmarker()(
-        lambda: workload.launch(filled, run.tensors, **options), quantiles=(0.5, 0.2, 0.8)
+        lambda: workload.launch(timed, run.tensors, **options), quantiles=(0.5, 0.2, 0.8)
     )
-    return 1000 * float(milliseconds)
+    return Timing(1000 * float(milliseconds), max(1, x * y * repeats / units))

@@ -107,8 +107,8 @@ def _one_block(rng: np.random.Generator, block_m: int, block_n: int, block_k: in
     slots = np.sort(rng.permutation(block_m)[:-2]) * 2
     ref = np.zeros((valid, block_n), np.float32)
     ref[slots] = a[slots // 2].astype(np.float32) @ b[0].astype(np.float32).T
-    args = dict(A=a, B=b, C=np.zeros(ref.shape, np.float16), Tok=np.append(slots, [valid] * 2).astype(np.int32))
-    args |= dict(Exp=np.zeros(1, np.int32), n_valid=valid, N=block_n, K=k)
+    tokens, experts = np.append(slots, [valid] * 2).astype(np.int32), np.zeros(1, np.int32)
+    args = dict(A=a, B=b, C=np.zeros(ref.shape, np.float16), Tok=tokens, Exp=experts, n_valid=valid, N=block_n, K=k)
     args |= dict(s_am=k, s_ak=1, s_be=block_n * k, s_bn=k, s_bk=1, s_cm=block_n, s_cn=1)
     consts = dict(TOPK=2, BM=block_m, BN=block_n, BK=block_k, I64=True, KMASK=True, GATHER=True)
     return Case(args, consts, (1, 1), "C", ref, indices={"Tok": (valid, "n_valid"), "Exp": (1, None)})

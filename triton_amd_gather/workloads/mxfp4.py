@@ -51,9 +51,8 @@ def _packed_tokens(rng: np.random.Generator, descriptors: int, tiles: int = 4) -
     args = dict(A=a, As=a_scales, B=b, Bs=b_scales, C=np.zeros((tokens, n), np.float16), Tok=slots, n_valid=tokens)
     args |= dict(K=k, s_a=k // 2, s_as=k // 32, s_b=k // 2, s_bs=k // 32, s_c=n)
     ref = _dequantize(a, a_scales) @ _dequantize(b, b_scales).T
-    return Case(
-        args, dict(BM=128, BN=128, BK=256, DESC=descriptors), (1, 1), "C", ref, indices={"Tok": (tokens, "n_valid")}
-    )
+    consts = dict(BM=128, BN=128, BK=256, DESC=descriptors)
+    return Case(args, consts, (1, 1), "C", ref, indices={"Tok": (tokens, "n_valid")})
 
 
 WORKLOADS = {

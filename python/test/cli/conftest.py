@@ -34,5 +34,6 @@ def stand_in_gpu(cli, monkeypatch):
     """The commands take their hardware path, and the driver that they find there is a simulated gfx950."""
     monkeypatch.setattr(environment, "amd_gpu", lambda: "gfx950")
     monkeypatch.setattr(measure, "_WORKGROUPS_PER_UNIT", 4 / 256)
+    monkeypatch.setattr(measure, "_UNCACHED_BYTES", 2**18)
     with tag.simulate("gfx950") as sim:
         yield sim

@@ -2,11 +2,13 @@ import json
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from triton_amd_gather.cli import comparison
 from triton_amd_gather.cli.comparison import BENCHMARKS, Benchmark
-from triton_amd_gather.workloads import PEERS, WORKLOADS
+from triton_amd_gather.simulator import simulate
+from triton_amd_gather.workloads import PEERS, SHIPPED_TILES, WORKLOADS
 
 
 @pytest.fixture(autouse=True)
@@ -29,6 +31,11 @@ def test_table_json_and_chart_agree(cli):
     (row,) = (line.split() for line in out.splitlines() if line.startswith("moe"))
     assert row[1:3] == ["lds_dma", f"{best:.0f}/{ours['loop_instructions']:.0f}/{peer['loop_instructions']:.0f}"]
     assert row[-1] == "{low:.2f}-{high:.2f}x".format(**result["modelled_speedup"])
+    for regime, figures in ours["regimes"].items():
+        (row,) = (line.split() for line in out.splitlines() if line.split()[:2] == [regime, "moe"])
+        assert row[2].split("/")[1] == f"{figures['cycles'] / 1000:.1f}" and row[5] == figures["bound"]
+        assert row[3] == f"{result['modelled_speedup_by_regime'][regime]:.2f}x"
+    assert [ours["regimes"][regime]["cycles"] for regime in ("hbm", "latency", "cached")] == ours["modelled_cycles"]
     chart = Path("b.svg").read_text()
     assert f"{ours['loop_instructions'] / best:.2f}" in chart and "(modelled)" in chart and "(measured)" not in chart
 
@@ -38,6 +45,22 @@ def test_a_gpu_is_timed(cli, stand_in_gpu):
     (result,) = json.loads(Path("b.json").read_text())["results"]
     assert status == 0 and "measured on this gfx950" in out and "(measured)" in Path("b.svg").read_text()
     assert result["ours"]["measured_microseconds"] > 0 and result["stock"][0]["measured_microseconds"] > 0
+    for figures in result["ours"]["regimes"].values():
+        assert f"/{figures['modelled_microseconds']:.1f}/" in out and f"/{figures['measured_microseconds']:.1f}/" in out
+    hbm, latency, _ = (np.diff(launch.traffic("W").read_ranges).sum() for launch in stand_in_gpu.launches[-3:])
+    assert hbm == 2 * latency
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["moe", "moe_16x64x256", "paged_decode_p16", "sparse", "mxfp4"])
+def test_copies_side_by_side_read_tables_of_their_own(name):
+    workload = (WORKLOADS | SHIPPED_TILES)[name]
+    case = workload.make(tiles=2)
+    with simulate("gfx950") as sim:
+        for each in (case, case.side_by_side(2)):
+            workload.run(case=each).check()
+    one, two = (np.diff(launch.traffic(workload.gathered[0]).read_ranges).sum() for launch in sim.launches)
+    assert two == 2 * one
 
 
 def test_a_wrong_result_gets_no_figures(cli, monkeypatch):
@@ -65,5 +88,5 @@ def test_every_peer_is_in_the_benchmark():
 
 @pytest.mark.parametrize("name", BENCHMARKS)
 def test_overrides_name_what_the_kernel_has(name):
-    case = WORKLOADS[BENCHMARKS[name].workload].make(tiles=2)
+    case = (WORKLOADS | SHIPPED_TILES)[BENCHMARKS[name].workload].make(tiles=2)
     assert set(BENCHMARKS[name].overrides) <= {*case.consts, "num_warps"}

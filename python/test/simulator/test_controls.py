@@ -1,9 +1,12 @@
 """Controls: what stock Triton compiles, and what was written by hand in Gluon, matches its reference."""
 
+import re
+
 import pytest
 from support import outside
 from support.stock_hazards import stock_hazard
 
+from triton_amd_gather.compat.versions import triton_version
 from triton_amd_gather.simulator import ARCHS, HazardError, simulate
 from triton_amd_gather.workloads import PEERS, WORKLOADS
 
@@ -15,20 +18,25 @@ def control(name, arch):
 
 @pytest.mark.parametrize(("name", "arch"), [control(name, arch) for name in WORKLOADS for arch in ARCHS])
 def test_a_stock_compiled_workload(name, arch):
-    with simulate(arch):
+    with simulate(arch) as sim:
         if kind := stock_hazard(arch, name):
             with pytest.raises(HazardError) as caught:
                 WORKLOADS[name].run(gather_mode="off")
             assert caught.value.kind == kind
         else:
             WORKLOADS[name].run(gather_mode="off").check()
+    if triton_version() >= (3, 9):  # its LLVM works around both errata
+        assert not any(re.search("s_wait_alu|deadlock", str(launch.warnings)) for launch in sim.launches)
 
 
-@pytest.mark.parametrize(("name", "arch"), PEERS)
+@pytest.mark.parametrize(
+    ("name", "arch"), [pytest.param(name, arch, marks=[pytest.mark.slow] * (name != "moe")) for name, arch in PEERS]
+)
 def test_a_gluon_peer(name, arch):
     with simulate(arch, wave_order="skewed", straddle=True) as sim:
         PEERS[name, arch].run().check()
-    assert sim.launches[0].loop.overlap == 1
+    (launch,) = sim.launches
+    assert launch.loop.overlap == bool(launch.copies) and not launch.warnings
 
 
 @pytest.mark.outside

@@ -79,7 +79,11 @@ def kernel(origin, name, arch, quick):
 
 
 KERNELS = [
-    *(kernel("peer", name, arch, (name, arch) == ("moe", "gfx950")) for name, arch in PEERS),
+    *(
+        kernel("peer", name, arch, (name, arch) == ("moe", "gfx950"))
+        for name, arch in PEERS
+        if name == "moe" or (name in WORKLOADS and arch != "gfx942")  # the others copy nothing, or are large
+    ),
     *(
         kernel(mode, name, arch, name == "moe" and (mode == "force" or arch == "gfx950"))
         for mode in ("off", "force")

@@ -1,126 +1,105 @@
-"""The timing model ranks AMD's published GEMM steps, counts occupancy, and can show a loss."""
+"""The timing model's regimes, floor, caches and occupancy. test_published.py compares it with measurements."""
 
+import functools
 import itertools
 
 import numpy as np
 import pytest
 import torch
-from triton.experimental import gluon
-from triton.experimental.gluon import language as gl
-from triton.experimental.gluon.language.amd.cdna4 import async_copy
+from simulator import handwritten
 
 from triton_amd_gather.simulator import simulate
 from triton_amd_gather.workloads import PEERS, WORKLOADS
 
-TILE, DEPTH = gl.constexpr(256), gl.constexpr(64)
-MMA = gl.constexpr(gl.amd.AMDMFMALayout(4, [16, 16, 32], True, [2, 2]))
+REGIMES = ["hbm", "latency", "cached"]
 
 
-@gluon.constexpr_function
-def copy_layout(padded):
-    if not padded:
-        return gl.BlockedLayout([1, 8], [8, 8], [4, 1], [1, 0])
-    registers, lanes = [[0, 1], [0, 2], [0, 4], [4, 0], [8, 0], [128, 0]], [[0, 8], [0, 16], [0, 32]]
-    return gl.DistributedLinearLayout(registers, [*lanes, [16, 0], [32, 0], [64, 0]], [[1, 0], [2, 0]], [], [256, 64])
-
-
-@gluon.constexpr_function
-def lds_layout(padded):
-    if not padded:
-        return gl.SwizzledSharedLayout(1, 1, 1, [1, 0])
-    order = [[0, 1 << n] for n in range(6)] + [[row, 0] for row in (16, 32, 64, 1, 2, 4, 8, 128)]
-    return gl.PaddedSharedLayout([[512, 16]], order, [], [256, 64])
-
-
-@gluon.jit
-def fetch(a_tile, b_tile, A, B, offsets, mask):
-    async_copy.buffer_load_to_shared(a_tile, A, offsets, mask=mask)
-    async_copy.buffer_load_to_shared(b_tile, B, offsets, mask=mask)
-    async_copy.commit_group()
-
-
-@gluon.jit
-def multiply(a_tile, b_tile, acc):
-    a, b = a_tile.load(gl.DotOperandLayout(0, MMA, 8)), b_tile.permute([1, 0]).load(gl.DotOperandLayout(1, MMA, 8))
-    return gl.amd.cdna3.mfma(a, b, acc)
-
-
-@gluon.jit
-def gemm_step(A, B, C, K, STEP: gl.constexpr):
-    """One 256x256x64 tile of A @ B.T, with the tile sizes, layouts and loop order that AMD describes for each step."""
-    PADDED: gl.constexpr = STEP == "padded" or STEP == "double_buffered"
-    COPY: gl.constexpr = copy_layout(PADDED)
-    columns = gl.arange(0, DEPTH, gl.SliceLayout(0, COPY))[None, :]
-    offsets = gl.arange(0, TILE, gl.SliceLayout(1, COPY))[:, None] * K + columns
-    acc = gl.zeros([TILE, TILE], gl.float32, MMA)
-    if STEP == "naive":
-        for k in range(0, K, DEPTH):
-            a = gl.load(A + k + offsets, mask=columns < K - k, other=0.0)
-            b = gl.load(B + k + offsets, mask=columns < K - k, other=0.0)
-            a = gl.convert_layout(a, gl.DotOperandLayout(0, MMA, 8))
-            acc = gl.amd.cdna3.mfma(a, gl.convert_layout(b.permute([1, 0]), gl.DotOperandLayout(1, MMA, 8)), acc)
-    elif STEP == "double_buffered":
-        a_tiles = gl.allocate_shared_memory(gl.float16, [2, TILE, DEPTH], lds_layout(PADDED))
-        b_tiles = gl.allocate_shared_memory(gl.float16, [2, TILE, DEPTH], lds_layout(PADDED))
-        fetch(a_tiles.index(0), b_tiles.index(0), A, B, offsets, None)
-        slot = 0
-        for k in range(DEPTH, K, DEPTH):
-            fetch(a_tiles.index(slot ^ 1), b_tiles.index(slot ^ 1), A + k, B + k, offsets, None)
-            async_copy.wait_group(1)
-            acc = multiply(a_tiles.index(slot), b_tiles.index(slot), acc)
-            slot ^= 1
-        async_copy.wait_group(0)
-        acc = multiply(a_tiles.index(slot), b_tiles.index(slot), acc)
-    else:
-        a_tile = gl.allocate_shared_memory(gl.float16, [TILE, DEPTH], lds_layout(PADDED))
-        b_tile = gl.allocate_shared_memory(gl.float16, [TILE, DEPTH], lds_layout(PADDED))
-        for k in range(0, K, DEPTH):
-            fetch(a_tile, b_tile, A + k, B + k, offsets, columns < K - k)
-            async_copy.wait_group(0)
-            acc = multiply(a_tile, b_tile, acc)
-    rows = gl.arange(0, TILE, gl.SliceLayout(1, MMA))[:, None]
-    gl.amd.cdna3.buffer_store(acc.to(gl.float16), C, rows * TILE + gl.arange(0, TILE, gl.SliceLayout(0, MMA))[None, :])
-
-
-# TFLOPS on an MI355, from ROCm/gfx950-gluon-tutorials, kernels/gemm/intra_wave/a16w16.
-PUBLISHED = {"naive": 525, "direct_to_lds": 672, "padded": 776, "double_buffered": 1120}
-
-
-def test_amds_gemm_steps_rank_in_their_published_order():
-    generator, depth = torch.Generator().manual_seed(0), 1024
-    a, b = (torch.randn(256, depth, generator=generator).half() / 4 for _ in range(2))
-    with simulate("gfx950") as sim:
-        for step in PUBLISHED:
-            c = torch.empty(256, 256, dtype=torch.float16)
-            gemm_step[(1,)](a, b, c, depth, step)
-            torch.testing.assert_close(c.float(), a.float() @ b.float().T, atol=1e-2, rtol=1e-2)
-    models = [launch.model(resident=1) for launch in sim.launches]  # AMD's grid has one workgroup for each unit
-    print(
-        *(f"{step}: {model.speedup_over(models[0])}" for step, model in zip(PUBLISHED, models, strict=True)), sep="\n"
-    )
-    for slower, faster in itertools.pairwise(models):
-        assert faster.speedup_over(slower).low > 1
-    # AMD reports four-way conflicts on the unpadded tile's reads, and none on the padded one's.
-    plain, padded = (launch.loop for launch in sim.launches[1:3])
-    assert plain.bank_conflicts == 3 * 4 * plain.by_opcode["ds_read_b128"]
-    assert padded.bank_conflicts == 0
-
-
-def launch_of(workload, arch, **options):
+@functools.cache
+def launch_of(name, arch, peer=False):
     with simulate(arch) as sim:
-        workload.run(**options)
+        (PEERS[name, arch] if peer else WORKLOADS[name]).run()
     return sim.launches[-1]
+
+
+def alone(arch, lines, regime="latency", **options):
+    return handwritten.run(arch, lines.replace(";", "\n"), **options).model(1, regime=regime)
+
+
+def test_the_regimes_have_names_and_say_modelled():
+    launch, peer = launch_of("moe", "gfx950"), launch_of("moe", "gfx950", peer=True).model()
+    stock = launch.model()
+    speedup = peer.speedup_over(stock)
+    assert list(stock.cycles) == REGIMES and stock.low == stock.cycles["cached"] < stock.mean < stock.high
+    assert speedup.regimes == {name: stock.cycles[name] / peer.cycles[name] for name in REGIMES}
+    assert speedup.low < speedup.mean < speedup.high
+    assert all("modelled" in str(output) and "latency" in str(output) for output in (peer, speedup))
+    assert launch.model(regime="hbm").cycles == {"hbm": stock.cycles["hbm"]}
+    with pytest.raises(ValueError, match="unknown regime 'l2': choose from hbm, latency, cached"):
+        launch.model(regime="l2")
+    with pytest.raises(ValueError, match="the regimes differ"):
+        launch.model(regime="latency").speedup_over(stock)
+
+
+def test_the_floor_is_the_matrix_work_or_the_bytes():
+    launch = launch_of("moe", "gfx950")
+    model, depth = launch.model(), WORKLOADS["moe"].make().args["K"]
+    assert model.bound == {"hbm": "bytes", "latency": "matrix", "cached": "matrix"}
+    assert model.floor["cached"] == 2 * 128 * 128 * depth / 4096  # a compute unit's fp16 FLOPs a cycle
+    weights = 128 * depth * 2
+    assert weights < model.floor["hbm"] * 11.2 < 2 * weights + 128 * 128 * 2
+    for name in REGIMES:
+        assert model.floor[name] + sum(model.rest[name].values()) == pytest.approx(model.cycles[name])
+        assert min(model.rest[name].values()) >= 0 and 0 < model.matrix_busy[name] < 1
+
+
+@pytest.mark.parametrize(
+    ("cause", "lines"),
+    [
+        ("memory", "v_mov_b32_e32 v1, 0; global_load_dword v2, v1, s[4:5]; s_waitcnt vmcnt(0);"),
+        ("lds", "v_lshlrev_b32_e32 v1, 4, v0;" + "ds_read_b32 v2, v1; s_waitcnt lgkmcnt(0);" * 20),
+        ("issue", "v_mov_b32_e32 v1, 0;" * 200),
+    ],
+)
+def test_the_rest_names_its_cause(cause, lines):
+    rest = alone("gfx950", lines).rest["latency"]
+    assert rest[cause] > 0.7 * sum(rest.values())
+
+
+def test_waves_that_wait_for_a_slow_one_count_as_barriers():
+    first_only = "v_readfirstlane_b32 s8, v0; s_cmp_lg_u32 s8, 0; s_cbranch_scc1 .LBB0_1;"
+    rest = alone("gfx950", first_only + "v_mov_b32_e32 v1, 0;" * 400 + ".LBB0_1:; s_barrier", waves=4).rest["latency"]
+    assert max(rest, key=rest.get) == "barriers"
+
+
+@pytest.mark.parametrize(
+    "load",
+    ["global_load_b32 v2, v1, s[4:5] offset:{}; s_wait_loadcnt 0x0;", "s_load_b32 s8, s[4:5], {}; s_wait_kmcnt 0x0;"],
+)
+def test_a_line_that_was_just_read_hits_the_cache(load):
+    once, same, other = (
+        alone("gfx1250", "v_mov_b32_e32 v1, 0;" + "".join(map(load.format, offsets))).cycles["latency"]
+        for offsets in ([0], [0, 4], [0, 1024])
+    )
+    assert same - once < 110 and other - once > 1000
+
+
+def test_scalar_instructions_are_nearly_free_on_gfx1250_only():
+    def added(arch):
+        few, many = (alone(arch, "s_mov_b32 s8, 0;" * count).cycles["latency"] for count in (1, 61))
+        return many - few
+
+    assert added("gfx1250") < 0.005 * 849 and added("gfx950") == 4 * 60
 
 
 def test_the_model_can_show_that_dma_loses():
     """gfx942 moves only 4 bytes a lane by DMA, and the second buffer halves the occupancy."""
-    registers, dma = launch_of(WORKLOADS["moe"], "gfx942"), launch_of(PEERS["moe", "gfx942"], "gfx942")
+    registers, dma = launch_of("moe", "gfx942"), launch_of("moe", "gfx942", peer=True)
     assert (registers.loop.overlap, dma.loop.overlap) == (0, 1)
-    assert dma.model().speedup_over(registers.model()).low < 1
+    assert dma.model(regime="cached").speedup_over(registers.model(regime="cached")).high < 1
 
 
 def test_resident_workgroups_hide_each_others_latency():
-    launch = launch_of(WORKLOADS["sparse"], "gfx950")
+    launch = launch_of("sparse", "gfx950")
     shared = launch.model().speedup_over(launch.model(resident=1))
     assert 1 == shared.regimes["latency"] < shared.regimes["cached"] <= shared.high <= launch.resident_workgroups
     with pytest.raises(ValueError, match="resident must be from 1 to 2"):
@@ -153,17 +132,8 @@ def test_the_hosts_addresses_do_not_move_the_model():
     assert aligned == shifted
 
 
-def test_gfx1250_gets_a_range_that_says_modelled():
-    stock = launch_of(WORKLOADS["sparse"], "gfx1250").model()
-    peer = launch_of(PEERS["sparse", "gfx1250"], "gfx1250").model()
-    speedup = peer.speedup_over(stock)
-    assert peer.low < peer.high and speedup.low < speedup.mean < speedup.high
-    assert all("modelled" in str(output) and " to " in str(output) for output in (peer, speedup))
-    assert all(0 < busy < 1 for busy in peer.matrix_busy.values())
-
-
 def test_the_timeline_shows_matrix_work_under_dma(tmp_path):
-    figure = launch_of(PEERS["moe", "gfx950"], "gfx950").timeline(tmp_path / "moe.png")
+    figure = launch_of("moe", "gfx950", peer=True).timeline(tmp_path / "moe.png")
     (axes,) = figure.axes
     bars = {bars.get_label(): [path.get_extents().intervalx for path in bars.get_paths()] for bars in axes.collections}
     assert any(start <= work[0] < end for work in bars["matrix unit"] for start, end in bars["DMA in flight"])

@@ -36,7 +36,7 @@ class MemoryPath:
             if (seen := recent.sectors.get(sector)) and (age := recent.moved - seen[0]) < LAST_LEVEL_SHARE:
                 new, arrival = new - 1, max(arrival, seen[1])
                 near += sector in recent.scalar if kind == "smem" else kind != "tdm" and age < chip.first_level
-        held = size - near * SECTOR if kind in ("vmem", "lds_dma") else 0
+        held = size - near * SECTOR if kind in chip.limited else 0
         while held and self._requests and (self._requested + held > chip.in_flight or self._requests[0][0] <= time):
             completion, freed = self._requests.popleft()
             self._requested -= freed

@@ -40,6 +40,7 @@ class Chip:
     l2_latency: int
     first_level: int  # bytes of cache in a compute unit
     in_flight: int  # bytes of per-lane requests before a wave stalls
+    limited: tuple[str, ...]  # the classes of instruction that count against it
     lds_latency: int
     lds_dma_bytes: int  # a cycle
     issue: int  # between two instructions of a wave
@@ -52,7 +53,8 @@ class Chip:
 # issues for a wave every fourth cycle, and requests in flight must fit in the first-level cache.
 _GFX942 = Chip(
     gigahertz=2.1, hbm_bytes=6.5, hbm_latency=920, l2_bytes=64, l2_latency=291, first_level=32 * KIB,
-    in_flight=32 * KIB, lds_latency=48, lds_dma_bytes=128, issue=4, scalar=4, valu_latency=4, transcendental=16,
+    in_flight=32 * KIB, limited=("vmem", "lds_dma"), lds_latency=48, lds_dma_bytes=128,
+    issue=4, scalar=4, valu_latency=4, transcendental=16,
 )  # fmt: skip
 CHIPS = {
     # No measurement is used: this is gfx942 with 80% of one MI250X die's 1.6 TB/s.
@@ -61,9 +63,12 @@ CHIPS = {
     # 6.9 TB/s (ROCm/rocm-systems#8480), gfx942's 438 ns, and TUT's latencies of L2 and LDS.
     "gfx950": replace(_GFX942, gigahertz=2.4, hbm_bytes=11.2, hbm_latency=1050, l2_latency=400, lds_latency=60),
     # GLU: 18.9 TB/s. TLX: LDS, and 60 scalar instructions in 2.5 cycles. ISA 11.1 and 5.7.2: cache, transcendentals.
+    # HBM's latency is fitted to GLU's copy through registers, given gfx9's limit in flight. Async copies are taken to
+    # be as free of that limit as TDM, which is made of them (ISA 10.11.3).
     "gfx1250": Chip(
-        gigahertz=2.4, hbm_bytes=31, hbm_latency=1050, l2_bytes=128, l2_latency=400, first_level=64 * KIB,
-        in_flight=32 * KIB, lds_latency=75, lds_dma_bytes=256, issue=1, scalar=0.04, valu_latency=5, transcendental=2,
+        gigahertz=2.4, hbm_bytes=31, hbm_latency=1550, l2_bytes=128, l2_latency=400, first_level=64 * KIB,
+        in_flight=32 * KIB, limited=("vmem",), lds_latency=75, lds_dma_bytes=256,
+        issue=1, scalar=0.04, valu_latency=5, transcendental=2,
     ),
 }  # fmt: skip
 

@@ -54,7 +54,8 @@ class ComputeUnit:
         self._machine, self._chip = machine, CHIPS[machine.arch]
         self.intervals: list[Interval] | None = [] if record else None
         self._memory = MemoryPath(self._chip, regime)
-        self._valu_free, self._matrix_free, self._lds_free = [0.0] * machine.simds, [0.0] * machine.simds, 0.0
+        self._valu_free, self._matrix_free = [0.0] * machine.simds, [0.0] * machine.simds
+        self._lds_free = self._lds_owed = 0.0
         self._ready: list[tuple[float, int, _Wave]] = []
         self._tickets = itertools.count()
 
@@ -98,7 +99,7 @@ class ComputeUnit:
             elif kind == "lds":
                 if (room := self._lds_free - LDS_QUEUE * cycles) > time:
                     time = self._stall(wave, "lds", time, room)
-                self._lds_free = max(self._lds_free, time) + cycles
+                self._use_lds(time, cycles)
                 time = self._enqueue(wave, detail, time, self._lds_free + self._chip.lds_latency)
             elif kind == "matrix":
                 product = matrix_free[simd] = max(matrix_free[simd], time) + cycles
@@ -122,6 +123,14 @@ class ComputeUnit:
         time = self._stall(wave, "memory", time, max([0, *(queue[-1] for queue in wave.queues.values() if queue)]))
         group.end = max(group.end, time, product)
         group.running -= 1
+
+    def _use_lds(self, time: float, passes: float) -> None:
+        """Copies take the cycles in which LDS is idle, and every other cycle while it is not."""
+        if time > self._lds_free:
+            self._lds_owed, self._lds_free = max(0, self._lds_owed - (time - self._lds_free)), time
+        paid = min(self._lds_owed, passes)
+        self._lds_owed -= paid
+        self._lds_free += passes + paid
 
     def _record(self, wave: _Wave, activity: str, start: float, end: float) -> None:
         if self.intervals is not None and end > start:
@@ -158,8 +167,8 @@ class ComputeUnit:
         operation = access.operation
         issued, finish = self._memory.request(access, wave.group.recent, time)
         if operation.kind in COPY_CLASSES:
-            # Charged from before the wave's stall, which must not hold up other waves' LDS instructions.
-            self._lds_free = max(self._lds_free, time) + access.bytes / self._chip.lds_dma_bytes
+            self._use_lds(time, 0)
+            self._lds_owed += access.bytes / self._chip.lds_dma_bytes
             self._record(wave, "dma", issued, finish)
         elif operation.kind == "vmem" and not operation.stores:
             self._record(wave, "load", issued, finish)

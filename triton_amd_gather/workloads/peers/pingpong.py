@@ -16,6 +16,13 @@ from triton_amd_gather.workloads.peers.tiles import (
 
 
 @gluon.constexpr_function
+def quarter_layout(arch: str) -> gl.amd.AMDWMMALayout | gl.amd.AMDMFMALayout:
+    if arch == "gfx1250":
+        return gl.amd.AMDWMMALayout(3, True, [[0, 1], [0, 2], [1, 0]], [], [16, 16, 32])
+    return gl.amd.AMDMFMALayout(4, [16, 16, 32], True, [2, 4])
+
+
+@gluon.constexpr_function
 def half_tile_layout(arch: str, operand: gl.DotOperandLayout) -> gl.PaddedSharedLayout:
     """The LDS layout of 128 rows of A or B."""
     if arch == "gfx1250":
@@ -85,10 +92,7 @@ def moe_gemm_pingpong(A, B, C, Tok, Exp, n_valid, N, K, s_am, s_ak, s_be, s_bn, 
     buffer is refilled one stage later, so seven halves are always on their way. Needs K % 64 == 0 and K >= 128.
     """
     gl.static_assert(BM == 256 and BN == 256 and BK == 64 and GATHER and s_ak == 1 and s_bk == 1 and s_cn == 1)
-    if ARCH == "gfx1250":
-        MMA: gl.constexpr = gl.amd.AMDWMMALayout(3, True, [[0, 1], [0, 2], [1, 0]], [], [16, 16, 32])
-    else:
-        MMA: gl.constexpr = gl.amd.AMDMFMALayout(4, [16, 16, 32], True, [2, 4])
+    MMA: gl.constexpr = quarter_layout(ARCH)
     SHARED: gl.constexpr = half_tile_layout(ARCH, gl.DotOperandLayout(0, MMA, 8))
     tokens = Tok + gl.program_id(0) * BM
     B += gl.load(Exp + gl.program_id(0)) * s_be + gl.program_id(1) * BN * s_bn
@@ -102,10 +106,11 @@ def moe_gemm_pingpong(A, B, C, Tok, Exp, n_valid, N, K, s_am, s_ak, s_be, s_bn, 
         _start_half(left, i * BK, lefts.index(i))
         _start_half(top, i * BK, tops.index(i))
         _start_half(right, i * BK, rights.index(i))
+        if i == 1:  # before the last half, which would be a wave's twelfth TDM instruction in flight
+            _wait(5, ARCH)
         _start_half(bottom, i * BK, bottoms.index(i))
     top_left = gl.zeros([128, 128], gl.float32, MMA)
     top_right, bottom_left, bottom_right = top_left, top_left, top_left
-    _wait(6, ARCH)
     b_left = _read_half(lefts.index(0), 1, MMA)
 
     for step in range(K // BK):
