@@ -2,14 +2,11 @@
 
 import os
 
-MODES = ("off", "explicit", "auto", "force")
-VARIABLE = "TRITON_AMD_GATHER_MODE"
+from .compat.mode_names import MODES, VARIABLE, check_mode
+from .compat.torch import inductor_hooks
+from .compat.versions import require_supported
 
-
-def check_mode(mode: object, name: str = "gather_mode") -> str:
-    if not isinstance(mode, str) or mode not in MODES:
-        raise ValueError(f"{name} must be one of {', '.join(map(repr, MODES))}, not {mode!r}")
-    return mode
+__all__ = ["MODES", "VARIABLE", "check_mode", "default_mode", "enable"]
 
 
 def default_mode() -> str:
@@ -18,8 +15,7 @@ def default_mode() -> str:
 
 def enable(mode: str = "auto") -> None:
     """Set the `gather_mode` of every later launch that names none, in this process and in those that it starts."""
-    from .compat.versions import require_supported
-
     if check_mode(mode, "mode") != "off":
         require_supported()
     os.environ[VARIABLE] = mode
+    inductor_hooks.install_and_recompile()

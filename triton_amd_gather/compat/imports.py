@@ -28,6 +28,13 @@ def when_imported(name: str, action: Action) -> None:
 def stop_waiting(name: str, action: Action) -> None:
     if action in _waiting.get(name, ()):
         _waiting[name].remove(action)
+    _retire_finder()
+
+
+def _retire_finder() -> None:
+    if _Finder in sys.meta_path and not any(_waiting.values()):
+        # A new list, as another thread may be walking the old one.
+        sys.meta_path = [finder for finder in sys.meta_path if finder is not _Finder]
 
 
 def _watch(spec: Any) -> None:
@@ -45,6 +52,7 @@ class _WatchedSpec(ModuleSpec):
             if self.name in sys.modules:  # or else the import failed
                 for action in _waiting.pop(self.name, ()):
                     action(sys.modules[self.name])
+                _retire_finder()
 
 
 class _Finder:

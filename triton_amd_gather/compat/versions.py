@@ -3,7 +3,11 @@
 import functools
 import hashlib
 import importlib.util
+import sys
+import warnings
 from pathlib import Path
+
+from .. import __version__
 
 SUPPORTED = ((3, 8), (3, 9))
 _INSTALL = "pip install 'triton>=3.8,<3.10'"
@@ -46,6 +50,22 @@ def unsupported_message() -> str:
 def require_supported() -> None:
     if not is_supported():
         raise UnsupportedTritonError(unsupported_message())
+
+
+_has_warned = False
+
+
+def warn_of_change(what: str) -> None:
+    """Say, once in a process, that a private part of torch or Triton is not as this package knows it."""
+    global _has_warned
+    if not _has_warned:
+        _has_warned = True
+        torch, triton = (getattr(sys.modules.get(name), "__version__", "?") for name in ("torch", "triton"))
+        message = (
+            f"triton_amd_gather {__version__} does not know torch {torch} with Triton {triton}: {what}. "
+            "What depends on that runs as stock. torch 2.11 to 2.16 are supported, with Triton 3.8 and 3.9."
+        )
+        warnings.warn(message, RuntimeWarning, stacklevel=1)
 
 
 @functools.cache

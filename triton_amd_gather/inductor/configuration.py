@@ -27,6 +27,6 @@ def configure(module: torch.nn.Module, inputs: list[Any]) -> dict[str, Any]:
 
     mode = modes.default_mode()
     graphs.recompile_on_change(modes.default_mode)
-    key = "-".join([__version__, versions.source_hash(), mode, *archs])
+    key = "-".join([__version__, versions.source_hash(), mode, simulated_arch() or "", *archs])
     passes = graphs.with_passes(key, mode, joint=partial(fuse, mode=mode), late=expand)
     return passes | (inductor_simulation.CONFIG if simulated_arch() else {})

@@ -5,6 +5,7 @@ from typing import Any
 from triton.runtime import KernelInterface
 
 from .. import report
+from ..compat.torch import inductor_hooks
 
 
 def explain(compiled: Any, /, *args: Any, **kwargs: Any) -> report.Sites:
@@ -20,6 +21,7 @@ def explain(compiled: Any, /, *args: Any, **kwargs: Any) -> report.Sites:
         return report.explain(compiled)
     from ..compat.torch.inductor_launches import launched_kernels
 
+    inductor_hooks.install_and_recompile()
     with launched_kernels() as kernels:
         compiled(*args, **kwargs)
     if not kernels:

@@ -1,5 +1,8 @@
 """Torch operators built on the row gather and scatter. Importing this imports torch."""
 
+from ..compat.torch import inductor_hooks
 from .matmul import gather_matmul
 
 __all__ = ["gather_matmul"]
+
+inductor_hooks.install()

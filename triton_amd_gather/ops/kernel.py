@@ -1,4 +1,7 @@
-"""The fused kernel. Inductor copies its source into a file of its own, so it may name only `tl`."""
+"""The fused kernel. Inductor copies its source into a file of its own, so it may name only `tl`.
+
+A tensor is its last argument that is no constexpr. Otherwise torch 2.11 fails to find out what the kernel writes.
+"""
 
 import triton
 import triton.language as tl
@@ -6,10 +9,10 @@ import triton.language as tl
 
 @triton.jit
 def gather_matmul_kernel(
-    table, index, weight, bias, out, out_index,
+    table, index, weight, bias, out_index,
     m, n, k, table_rows, out_rows,
     table_stride, table_column_stride, weight_stride, weight_column_stride, bias_row_stride, bias_stride, out_stride,
-    index_stride, out_index_stride,
+    index_stride, out_index_stride, out,
     K_UNIT: tl.constexpr, N_UNIT: tl.constexpr, TABLE_LAYOUT: tl.constexpr, WEIGHT_LAYOUT: tl.constexpr,
     BIAS_DIMS: tl.constexpr, WRAP: tl.constexpr, WRAP_OUT: tl.constexpr, ACCUMULATE: tl.constexpr,
     BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_K: tl.constexpr, AMD_GATHER_SMALL_TENSORS: tl.constexpr,

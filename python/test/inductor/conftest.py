@@ -3,6 +3,8 @@ import torch
 import triton
 from inductor.graphs import note_lowering
 
+from triton_amd_gather.compat.torch import inductor_hooks
+
 
 @pytest.fixture(scope="session")
 def inductor_cache(tmp_path_factory):
@@ -15,6 +17,7 @@ def fresh_compiler(monkeypatch, inductor_cache):
     from torch._inductor import config
 
     monkeypatch.setenv("TRITON_AMD_GATHER_MODE", "auto")
+    inductor_hooks.install()
     monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", inductor_cache)
     monkeypatch.setattr(triton.knobs.compilation, "listener", note_lowering)
     torch.manual_seed(0)

@@ -1,12 +1,9 @@
 """Fresh processes: real compile workers, a warm cache on disk, and the order of imports."""
 
 import json
-import os
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
+from support.processes import python
 
 SCRIPT = """
 import json, os, sys
@@ -38,20 +35,12 @@ print(json.dumps({
 """
 
 
-def python(*arguments, **environment):
-    path = os.pathsep.join(filter(None, [str(Path(__file__).parents[1]), os.environ.get("PYTHONPATH")]))
-    environment = os.environ | {"PYTHONPATH": path} | environment
-    done = subprocess.run([sys.executable, *arguments], env=environment, capture_output=True, text=True, check=False)
-    assert done.returncode == 0, done.stderr
-    return done.stdout
-
-
 @pytest.mark.parametrize(
     ("arch", "dma", "runs"), [("gfx1250", "tdm", 1), pytest.param("gfx950", "lds_dma", 2, marks=pytest.mark.slow)]
 )
 def test_workers_lower_in_a_mode_set_after_they_started(tmp_path, arch, dma, runs):
     (script := tmp_path / "model.py").write_text(SCRIPT)
-    environment = dict(TRITON_AMD_GATHER_MODE="off", TORCHINDUCTOR_COMPILE_THREADS="2")
+    environment = dict(TRITON_AMD_GATHER_MODE="", TORCHINDUCTOR_COMPILE_THREADS="2")
     environment |= dict(TRITON_CACHE_DIR=str(tmp_path / "triton"), TORCHINDUCTOR_CACHE_DIR=str(tmp_path / "inductor"))
     for run in range(runs):
         assert json.loads(python(script, arch, dma, **environment)) == {
@@ -59,21 +48,6 @@ def test_workers_lower_in_a_mode_set_after_they_started(tmp_path, arch, dma, run
             "compiled_here": [],
             "hits": run,
         }
-
-
-HOOKED = """
-from torch._inductor import compile_fx
-from torch._inductor.codegen.triton import TritonKernel
-from torch._inductor.runtime.triton_heuristics import CachingAutotuner
-for f in compile_fx.compile_fx, TritonKernel.inductor_meta_common, CachingAutotuner._create_compile_meta:
-    assert f.__code__.co_filename.endswith("inductor_hooks.py"), f
-"""
-
-
-@pytest.mark.slow
-def test_hooked_with_no_import_of_ours():
-    """Triton, and so our entry point, is first imported in the middle of a module that we hook."""
-    python("-c", HOOKED)
 
 
 def test_torch_is_not_imported():

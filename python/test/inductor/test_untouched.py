@@ -9,6 +9,7 @@ from inductor.graphs import ROWS, K, N, assert_same, forward_ops, indices, value
 from torch._inductor import config
 from torch._inductor.utils import run_and_get_code
 from torch._subclasses import FakeTensorMode
+from torch.utils._pytree import tree_leaves
 
 import triton_amd_gather as tag
 from triton_amd_gather.inductor.configuration import configure
@@ -56,10 +57,13 @@ def test_nvidia_graph_gets_no_config(monkeypatch):
 def test_rocm_graph_is_keyed_by_its_device(monkeypatch):
     module, arguments = graph_on_a_gpu()
     monkeypatch.setattr(torch.version, "hip", "7.0")
-    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: SimpleNamespace(gcnArchName="gfx950:sramecc+"))
+    monkeypatch.setattr(
+        torch.cuda, "get_device_properties", lambda _: SimpleNamespace(gcnArchName="gfx1250-strict:xnack-")
+    )
     patches = configure(module, arguments)
     assert set(patches) == {"joint_custom_pre_pass", "post_grad_custom_post_pass"}
-    assert patches["joint_custom_pre_pass"][-1].uuid().endswith("-auto-gfx950")
+    [ours] = tree_leaves(patches["joint_custom_pre_pass"])
+    assert ours.uuid().endswith("-auto--gfx1250")
 
 
 def torch_state():

@@ -8,6 +8,7 @@ import triton
 import triton.language as tl
 
 from triton_amd_gather import gather, scatter
+from triton_amd_gather.compat import patches
 from triton_amd_gather.compat.triton import language_hook
 from triton_amd_gather.compat.triton.offline import AlignedBuffer, compile_for
 
@@ -29,18 +30,28 @@ def test_importing_triton_adds_the_calls_and_little_else(tmp_path):
         import triton.language as tl
         print(*(call.__module__ for call in (tl.row_view, tl.gather, tl.scatter)))
         print([name for name in ("torch", "triton_amd_gather.compat.triton.frontend") if name in sys.modules])
-        print([finder for finder in sys.meta_path if "gather" in type(finder).__module__])
     """
-    assert run(tmp_path, INSTALL, checks).split() == ["triton_amd_gather.language.calls"] * 3 + ["[]", "[]"]
+    assert run(tmp_path, INSTALL, checks).split() == ["triton_amd_gather.language.calls"] * 3 + ["[]"]
+
+
+def test_the_finder_leaves_once_nothing_is_awaited(tmp_path):
+    checks = """
+        import os, sys
+        os.environ["TRITON_BACKENDS_IN_TREE"] = "1"  # The entry point would await Inductor too.
+        finders = lambda: sum("gather" in getattr(finder, "__module__", "") for finder in sys.meta_path)
+        print(finders())
+        import triton.language
+        print(finders())
+    """
+    assert run(tmp_path, INSTALL, checks).split() == ["1", "0"]
 
 
 def test_a_scatter_that_triton_ships_is_kept(monkeypatch):
     shipped = object()
     monkeypatch.setattr(tl, "scatter", shipped)
     monkeypatch.setattr(tl, "gather", tl.core.gather)
-    monkeypatch.setattr(language_hook, "_salt_kernel_hashes", lambda: None)
-    language_hook.install()
-    assert (tl.scatter, tl.gather) == (shipped, gather)
+    with patches.apply(patches.NEW_CALLS), patches.apply(patches.GATHER):
+        assert (tl.scatter, tl.gather) == (shipped, gather)
 
 
 def test_another_triton_keeps_its_gather_and_our_calls_say_why_not(tmp_path):

@@ -1,20 +1,23 @@
 """Which torch devices run Triton kernels, and on what."""
 
+import sys
+
 import torch
 from triton.runtime.driver import driver
 
-from ..triton.simulated_driver import SimulatedDriver
+from ..archs import family
 
 
 def simulated_arch() -> str | None:
-    active = driver._active
-    return active.device.arch if isinstance(active, SimulatedDriver) else None
+    # Not imported for this, as it needs Triton's AMD backend, and `tag.ops` does not.
+    module, active = sys.modules.get("triton_amd_gather.compat.triton.simulated_driver"), driver._active
+    return active.device.arch if module and isinstance(active, module.SimulatedDriver) else None
 
 
 def amd_arch(device: torch.device) -> str | None:
-    """The architecture that `device` compiles for, if it is AMD's. During a simulation only the CPU is."""
+    """The architecture's family that `device` has, if it is AMD's. During a simulation only the CPU is."""
     if arch := simulated_arch():
-        return arch if device.type == "cpu" else None
+        return family(arch) if device.type == "cpu" else None
     if device.type == "cuda" and torch.version.hip:
-        return str(torch.cuda.get_device_properties(device).gcnArchName).partition(":")[0]
+        return family(torch.cuda.get_device_properties(device).gcnArchName)
     return None

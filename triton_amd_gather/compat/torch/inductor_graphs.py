@@ -11,15 +11,15 @@ from torch._dynamo.guards import GuardBuilder, install_guard
 from torch._dynamo.source import AttrSource, CallFunctionNoArgsSource, ImportSource
 from torch._guards import TracingContext, detect_fake_mode
 from torch._higher_order_ops.triton_kernel_wrap import kernel_side_table, triton_kernel_wrapper_functional
-from torch._inductor import config
-from torch._inductor.custom_graph_pass import CustomGraphPass, get_custom_graph_passes
+from torch._inductor import config, custom_graph_pass
+from torch._inductor.custom_graph_pass import CustomGraphPass
 from torch._inductor.pattern_matcher import fwd_only, stable_topological_sort
 from torch._inductor.runtime.benchmarking import benchmarker
 from torch._inductor.virtualized import V
 from torch._library.triton import get_triton_kernels_for_op
 from torch._ops import HigherOrderOperator, OpOverload, OpOverloadPacket
 from torch.fx import Graph, GraphModule, Node
-from torch.fx.experimental.symbolic_shapes import optimization_hint
+from torch.fx.experimental import symbolic_shapes
 from torch.fx.node import map_arg
 from torch.utils._mode_utils import no_dispatch
 from torch.utils._pytree import tree_leaves
@@ -35,17 +35,37 @@ class _Pass(CustomGraphPass):
     run: Callable[[Graph], None] | None
     mode: str | None
     key: str
+    users: Any = None
+    """The user's own pass, where a slot holds only one."""
 
-    def __call__(self, graph: Graph) -> None:
+    def __call__(self, graph: Graph, **named: bool) -> None:
+        if self.users:
+            self.users(graph, **named)
         if self.run:
             self.run(graph)
 
-    def uuid(self) -> str:
-        return self.key
+    def uuid(self) -> Any:
+        """None keeps the graph out of the caches, as a user's pass with no key must."""
+        if not self.users:
+            return self.key
+        theirs = self.users.uuid() if isinstance(self.users, CustomGraphPass) else None
+        return (theirs, self.key) if theirs else None
+
+
+def _passes_in(slot: str) -> list[Any]:
+    held = getattr(config, slot)
+    return list(held) if isinstance(held, list | tuple) else [held] if held else []
+
+
+def _after_users(slot: str, run: Callable[[Graph], None] | None, mode: str | None, key: str) -> Any:
+    if hasattr(custom_graph_pass, "get_custom_graph_passes"):  # From torch 2.13 on, a slot takes a list.
+        return [*_passes_in(slot), _Pass(run, mode, key)]
+    users, aware = getattr(config, slot), getattr(custom_graph_pass, "CustomInferenceAwareGraphPass", _Pass)
+    return (type("_Pass", (_Pass, aware), {}) if isinstance(users, aware) else _Pass)(run, mode, key, users)
 
 
 def _our_pass() -> _Pass | None:
-    return next((p for p in get_custom_graph_passes(getattr(config, _LATE)) if isinstance(p, _Pass)), None)
+    return next((p for p in _passes_in(_LATE) if isinstance(p, _Pass)), None)
 
 
 def is_configured() -> bool:
@@ -62,10 +82,7 @@ def with_passes(
 
     `joint` sees the forward and backward graphs as one. `late` sees each, just before buffers are reused in place.
     """
-    return {
-        slot: [*get_custom_graph_passes(getattr(config, slot)), _Pass(run, mode, key)]
-        for slot, run in ((_JOINT, joint), (_LATE, late))
-    }
+    return {slot: _after_users(slot, run, mode, key) for slot, run in ((_JOINT, joint), (_LATE, late))}
 
 
 def recompile_on_change(function: Callable[[], str]) -> None:
@@ -116,7 +133,8 @@ def value_of(argument: Any) -> Any:
 
 def size_hint(size: int | torch.SymInt) -> int:
     """A likely value, which adds no guard."""
-    return optimization_hint(size, fallback=_UNKNOWN_SIZE)
+    hint = getattr(symbolic_shapes, "optimization_hint", None) or symbolic_shapes.size_hint  # torch 2.11
+    return int(hint(size, fallback=_UNKNOWN_SIZE))
 
 
 def written_as(node: Node) -> Any:

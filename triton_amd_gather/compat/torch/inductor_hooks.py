@@ -1,109 +1,103 @@
-"""The three places where Inductor is hooked for good. Every `import triton` loads this file, so it imports no torch.
+"""Inductor's hooks, made once something asks for them. Every `import triton` loads this file, so it imports no torch.
 
 A graph's mode is read once, when its compilation starts. It is kept in Inductor's config, which a backward graph
 inherits and the graph caches hash. Each kernel's source then carries it, to the workers and into every kernel cache.
 """
 
-import functools
-import warnings
+import importlib
+import inspect
+import os
+import sys
 from collections.abc import Callable
-from types import ModuleType
 from typing import Any
 
+from .. import patches, versions
 from ..imports import when_imported
-
-Configure = Callable[[Any, list[Any]], dict[str, Any]]
+from ..mode_names import VARIABLE, check_mode
 
 SMALL_TENSORS = "AMD_GATHER_SMALL_TENSORS"
 """A constexpr of our own kernels, which names their arguments that span under 2 GiB.
 
 Triton's JIT finds that out by itself, and uses buffer instructions. Inductor says it of no hand-written kernel. A
-kernel with this constexpr also keeps its device asserts, which torch 2.13 drops on ROCm.
+kernel with this constexpr also keeps its device asserts, which torch up to 2.13 drops on ROCm.
 """
+_COMPILER = "torch._inductor.compile_fx"
+_GRAPHS = f"{__package__}.inductor_graphs"
 
 
-def locate(module: ModuleType, path: str) -> tuple[Any, str]:
-    """The owner and the name of the attribute at a dotted `path`."""
-    *parents, name = path.split(".")
-    return functools.reduce(getattr, parents, module), name
+def install() -> bool:
+    """Hook Inductor, now or once it is imported. Only the first call acts, and says so."""
+    return patches.apply_for_good(patches.INDUCTOR)
 
 
-def wrap(module: ModuleType, path: str, wrapper: Callable[..., Any]) -> Callable[[], None]:
-    """Make the function at `path` call `wrapper(function, ...)` instead. Returns what undoes that."""
-    owner, name = locate(module, path)
-    stock = vars(owner)[name]
-    decorated = isinstance(stock, classmethod | staticmethod)
-    function = stock.__func__ if decorated else stock
-    undone = False
-
-    @functools.wraps(function)
-    def wrapped(*args: Any, **kwargs: Any) -> Any:
-        # A module that imports the function by name keeps this one after the undoing.
-        return function(*args, **kwargs) if undone else wrapper(function, *args, **kwargs)
-
-    def undo() -> None:
-        nonlocal undone
-        undone = True
-        setattr(owner, name, stock)
-
-    setattr(owner, name, type(stock)(wrapped) if decorated else wrapped)
-    return undo
+def install_and_recompile() -> None:
+    """What was compiled for a GPU before the hooks has no guard on the mode, so Dynamo has to forget it."""
+    if install() and _COMPILER in sys.modules and sys.modules["torch"].version.hip:
+        sys.modules["torch"].compiler.reset()
 
 
-@functools.cache
-def install(configure: Configure) -> None:
-    """`configure` maps a graph and its inputs to changes of Inductor's config, for that graph only."""
-    hooks = (
-        ("compile_fx", "compile_fx", functools.partial(_compile_graph, configure)),
-        ("codegen.triton", "TritonKernel.inductor_meta_common", _kernel_metadata),
-        ("runtime.triton_heuristics", "CachingAutotuner._create_compile_meta", _compile_metadata),
-    )
-    for module, path, wrapper in hooks:
-        when_imported(f"torch._inductor.{module}", functools.partial(_hook, path, wrapper))
+def install_if_set(*_: object) -> None:
+    if os.environ.get(VARIABLE):
+        install()
 
 
-def _hook(path: str, wrapper: Callable[..., Any], module: ModuleType) -> None:
+def install_when_set() -> None:
+    """A program may set the variable itself, after its imports. Inductor's compiler is imported at its first use."""
+    when_imported(_COMPILER, install_if_set)
+
+
+def compile_graph(stock: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    if not versions.is_supported():
+        return stock(*args, **kwargs)
+    check_mode(os.environ.get(VARIABLE) or "explicit", VARIABLE)
     try:
-        wrap(module, path, wrapper)
-    except (AttributeError, KeyError):  # An unknown torch must still import.
-        message = f"triton_amd_gather does not know this torch, which has no {module.__name__}.{path}"
-        warnings.warn(f"{message}; torch.compile may not follow its mode", stacklevel=1)
+        from torch._inductor import config
+
+        for patch in patches.INDUCTOR.patches:  # They work only together.
+            getattr(*patches.locate(patch.target))
+        call = inspect.signature(stock).bind(*args, **kwargs)
+        theirs = call.arguments.get("config_patches") or {}
+        # By name, as the passes are a layer above this one.
+        configure = importlib.import_module("triton_amd_gather.inductor.configuration").configure
+        with config.patch(theirs):
+            ours = configure(call.arguments["model_"], call.arguments["example_inputs_"])
+        if ours:
+            call.arguments["config_patches"] = theirs | ours
+            args, kwargs = call.args, call.kwargs
+    except Exception as error:
+        versions.warn_of_change(f"{type(error).__name__}: {error}")
+    return stock(*args, **kwargs)
 
 
-def _compile_graph(
-    configure: Configure,
-    stock: Callable[..., Any],
-    model_: Any,
-    example_inputs_: Any,
-    inner_compile: Any = None,
-    config_patches: dict[str, Any] | None = None,
-    *args: Any,
-    **kwargs: Any,
-) -> Any:
-    from torch._inductor import compile_fx, config
-
-    with config.patch(config_patches or {}):
-        ours = configure(model_, example_inputs_)
-    patches = {**(config_patches or {}), **ours} if ours else config_patches
-    return stock(model_, example_inputs_, inner_compile or compile_fx.compile_fx_inner, patches, *args, **kwargs)
+def _mode_of_kernels() -> str | None:
+    graphs = sys.modules.get(_GRAPHS)  # which is imported if any graph has a mode
+    return graphs.mode_of_kernels() if graphs else None
 
 
-def _kernel_metadata(stock: Callable[..., Any], cls: type) -> Any:
-    from .inductor_graphs import mode_of_kernels
-
-    mode = mode_of_kernels()
+def kernel_metadata(stock: Callable[..., Any], cls: type) -> Any:
+    mode = _mode_of_kernels()
     return stock(cls) | ({"gather_mode": mode} if mode else {})
 
 
-def _compile_metadata(stock: Callable[..., Any], autotuner: Any, *args: Any, **kwargs: Any) -> Any:
-    meta, ours = stock(autotuner, *args, **kwargs), autotuner.inductor_meta
+def kernel_imports(stock: Callable[..., str], cls: type) -> str:
+    return stock(cls) + (f"\nimport {__name__}\n{__name__}.install()\n" if _mode_of_kernels() else "")
+
+
+def compile_metadata(stock: Callable[..., Any], autotuner: Any, *args: Any, **kwargs: Any) -> Any:
+    meta, ours, names = stock(autotuner, *args, **kwargs), autotuner.inductor_meta, autotuner.fn.arg_names
+    # On NVIDIA, and before torch 2.13, a Config's unknown option is taken for a parameter.
+    named = None if "gather_mode" in names else meta["constants"].pop("gather_mode", None)
     if autotuner.device_props.type != "hip":
         return meta
     options = meta.setdefault("backend_options", {})
-    options["gather_mode"] = options.get("gather_mode") or ours.get("gather_mode", "off")
+    options["gather_mode"] = named or options.get("gather_mode") or ours.get("gather_mode", "explicit")
     if (small := meta["constants"].get(SMALL_TENSORS)) is not None:
         meta["debug"] = ours.get("assert_indirect_indexing", True)
         for name in small.split():
-            key, attributes = (autotuner.fn.arg_names.index(name),), meta["configs"][0]
+            key, attributes = (names.index(name),), meta["configs"][0]
             attributes[key] = [*attributes.get(key, ()), ["tt.pointer_range", 32]]
     return meta
+
+
+def compile_options(stock: Callable[..., Any], autotuner: Any, config: Any, meta: dict[str, Any]) -> Any:
+    return stock(autotuner, config, meta) | meta.get("backend_options", {})

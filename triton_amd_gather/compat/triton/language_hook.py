@@ -7,16 +7,14 @@ the calls are added as soon as Triton has imported that module itself.
 import ast
 import functools
 import hashlib
-import importlib
-import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
+from triton_amd_gather.compat import patches
 from triton_amd_gather.compat.imports import when_imported
 from triton_amd_gather.compat.versions import is_supported
 
-_LANGUAGE = "triton.language"
 _CALLS = "triton_amd_gather.language.calls"
 _NEW_NAMES = ("row_view", "scatter")
 
@@ -31,46 +29,29 @@ def builtin(function: Function) -> Function:
 
 def install() -> None:
     """Extend `triton.language`, now or once it is imported. Calling this again does nothing."""
-    when_imported(_LANGUAGE, _extend)
+    when_imported("triton.language", _extend)
 
 
-def _extend(language: Any) -> None:
-    try:
-        calls = importlib.import_module(_CALLS)
-        if getattr(language, "gather", None) is calls.gather:
-            return
-        for name in _NEW_NAMES:
-            if not hasattr(language, name):
-                setattr(language, name, getattr(calls, name))
-        if is_supported():
-            _salt_kernel_hashes()
-            language.gather = calls.gather
-    except Exception as error:  # Whatever is wrong with us, `import triton` must go on.
-        warnings.warn(f"triton_amd_gather could not extend triton.language: {error!r}", stacklevel=2)
+def _extend(_: object) -> None:
+    for group in (patches.NEW_CALLS, patches.HASHES, patches.GATHER) if is_supported() else (patches.NEW_CALLS,):
+        patches.apply_for_good(group)
 
 
-def _salt_kernel_hashes() -> None:
+def salt_attribute(stock: Callable[..., Any], finder: Any, node: ast.Attribute) -> Any:
     """Mix our source into the hash of each kernel that names one of our calls.
 
-    The JIT hashes neither builtins nor `tl.*`, and only the AMD backend's own hash covers us. `tl.gather` needs no
-    salt: it expands differently only on a view, and some function has to name `row_view` to make one.
+    Only the AMD backend's own hash covers us. `tl.gather` needs no salt: it expands differently only on a view, and
+    some function has to name `row_view` to make one.
     """
-    from triton.runtime.jit import DependenciesFinder
+    if node.attr in _NEW_NAMES:
+        finder.hasher.update(_source_hash())
+    return stock(finder, node)
 
-    visit_attribute, record_reference = DependenciesFinder.visit_Attribute, DependenciesFinder.record_reference
 
-    def salted_visit_attribute(self: Any, node: ast.Attribute) -> Any:
-        if node.attr in _NEW_NAMES:
-            self.hasher.update(_source_hash())
-        return visit_attribute(self, node)
-
-    def salted_record_reference(self: Any, value: Any, *args: Any, **kwargs: Any) -> Any:
-        if getattr(value, "__module__", None) == _CALLS:
-            self.hasher.update(_source_hash())
-        return record_reference(self, value, *args, **kwargs)
-
-    DependenciesFinder.visit_Attribute = salted_visit_attribute
-    DependenciesFinder.record_reference = salted_record_reference
+def salt_reference(stock: Callable[..., Any], finder: Any, value: Any, *args: Any, **kwargs: Any) -> Any:
+    if getattr(value, "__module__", None) == _CALLS:
+        finder.hasher.update(_source_hash())
+    return stock(finder, value, *args, **kwargs)
 
 
 @functools.cache

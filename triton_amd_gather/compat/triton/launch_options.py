@@ -1,8 +1,12 @@
-"""Makes `gather_mode` a launch option of the stock AMD backend."""
+"""Makes `gather_mode` a launch option."""
 
 import dataclasses
 import functools
+from collections.abc import Callable
 from typing import Any
+
+from ..mode_names import VARIABLE, check_mode
+from ..torch import inductor_hooks
 
 
 @functools.cache
@@ -23,24 +27,44 @@ def _restore(stock: type, state: dict[str, Any]) -> Any:
     return options
 
 
-@functools.cache
-def key_launches_by_mode(backend_class: type, variable: str) -> None:
+def claims_nothing(stock: Callable[..., bool], target: Any) -> bool:
+    return False
+
+
+def accepting_mode(stock: Callable[..., Any], backend: Any, named: dict[str, Any]) -> Any:
+    """Another vendor's options, in which `gather_mode` means nothing. Inductor passes none to learn their names."""
+    is_known = not named or "gather_mode" in named
+    if named.get("gather_mode") is not None:
+        check_mode(named["gather_mode"])
+    options = stock(backend, named)
+    if is_known:
+        options.__dict__["gather_mode"] = None
+    return options
+
+
+def sparing_parameter(stock: Callable[..., Any], kernel: Any, backend: Any, kwargs: Any, *rest: Any) -> Any:
+    """Triton reads a launch's options from all of its keywords, the kernel's own parameters included."""
+    if "gather_mode" in kernel.arg_names:
+        kwargs = {name: value for name, value in kwargs.items() if name != "gather_mode"}
+    return stock(kernel, backend, kwargs, *rest)
+
+
+def noticing_mode(stock: Callable[..., None], config: Any, *args: Any, **kwargs: Any) -> None:
+    stock(config, *args, **kwargs)
+    if "gather_mode" in (config.kwargs or ()):
+        inductor_hooks.install()
+
+
+def keyed_by_mode(stock: Callable[..., Any], signature: Any, parameters: Any, backend: Any) -> Any:
     """The JIT's in-memory cache is keyed on the options that a launch names, so add the variable's value to them."""
     from triton._C.libtriton import getenv  # several times faster than os.environ
-    from triton.runtime import jit
 
-    stock = jit.create_function_from_signature
+    binder = stock(signature, parameters, backend)
 
-    @functools.wraps(stock)
-    def create(signature: Any, parameters: Any, backend: Any) -> Any:
-        binder = stock(signature, parameters, backend)
+    def bind(*args: Any, **kwargs: Any) -> Any:
+        bound = binder(*args, **kwargs)
+        if (mode := getenv(VARIABLE)) and bound[2].get("gather_mode") is None:
+            bound[2]["gather_mode"] = mode
+        return bound
 
-        def bind(*args: Any, **kwargs: Any) -> Any:
-            bound = binder(*args, **kwargs)
-            if (mode := getenv(variable)) and bound[2].get("gather_mode") is None:
-                bound[2]["gather_mode"] = mode
-            return bound
-
-        return bind if isinstance(backend, backend_class) else binder
-
-    jit.create_function_from_signature = create
+    return bind if backend.target.backend == "hip" else binder

@@ -1,0 +1,187 @@
+"""Every patch to Triton, torch and the import system. `apply` makes them from this table, and nothing else does.
+
+Every `import triton` loads this file, so a patch names its target and its replacement, and imports neither. It is made
+when the target's module has been imported. Nothing on disk is changed, so a new process starts with none of them.
+"""
+
+import contextlib
+import functools
+import importlib
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any, NamedTuple
+
+from . import imports, versions
+
+Undo = Callable[[], None]
+
+
+class Patch(NamedTuple):
+    target: str
+    """`module:attribute`."""
+    how: str
+    """To "wrap" a function, so that it calls `by(function, ...)`; to "set" an attribute; or to "add" a missing one."""
+    by: str
+    """A name in the group's `home`."""
+    why: str
+    optional: bool = False
+    """Whether only some of the supported releases have the target."""
+
+
+class Group(NamedTuple):
+    when: str
+    until: str
+    home: str
+    patches: tuple[Patch, ...]
+
+
+def wraps(target: str, by: str, why: str, optional: bool = False) -> Patch:
+    return Patch(target, "wrap", by, why, optional)
+
+
+def sets(target: str, by: str, why: str, optional: bool = False) -> Patch:
+    return Patch(target, "set", by, why, optional)
+
+
+def adds(target: str, by: str, why: str) -> Patch:
+    return Patch(target, "add", by, why)
+
+
+_EXIT = "the process ends"
+_AUTOTUNER = "torch._inductor.runtime.triton_heuristics:CachingAutotuner"
+_KERNEL = "torch._inductor.codegen.triton:TritonKernel"
+_CPU = "torch._dynamo.device_interface:CpuInterface"
+
+# fmt: off
+BACKEND = Group("`import triton`", _EXIT, "compat.triton.launch_options", (
+    wraps("triton.backends.amd.compiler:HIPBackend.supports_target", "claims_nothing", "a target has one backend"),
+    wraps("triton.backends.nvidia.compiler:CUDABackend.parse_options", "accepting_mode", "kernels run on both vendors"),
+    wraps("triton.runtime.jit:JITFunction._pack_args", "sparing_parameter", "a parameter may be called gather_mode"),
+    wraps("triton.runtime.autotuner:Config.__init__", "noticing_mode", "Inductor must know such a Config's option"),
+))
+NEW_CALLS = Group("`import triton`", _EXIT, "language.calls", (
+    adds("triton.language:row_view", "row_view", "Inductor copies a kernel without its imports, but for `tl`"),
+    adds("triton.language:scatter", "scatter", "the same"),
+))
+GATHER = Group("`import triton`, of a supported release", _EXIT, "language.calls", (
+    sets("triton.language:gather", "gather", "it reads views too"),
+))
+HASHES = Group("`import triton`, of a supported release", _EXIT, "compat.triton.language_hook", (
+    wraps("triton.runtime.jit:DependenciesFinder.visit_Attribute", "salt_attribute", "the JIT hashes no `tl.*`"),
+    wraps("triton.runtime.jit:DependenciesFinder.record_reference", "salt_reference", "nor any builtin"),
+))
+LAUNCHES = Group("the first use of the AMD backend", _EXIT, "compat.triton.launch_options", (
+    wraps("triton.runtime.jit:create_function_from_signature", "keyed_by_mode", "the default mode can change"),
+))
+INDUCTOR = Group("a mode is set or named, or `simulate`, `explain` or `ops` is used", _EXIT,
+                 "compat.torch.inductor_hooks", (
+    wraps("torch._inductor.compile_fx:compile_fx", "compile_graph", "gives a graph our passes and its cache key"),
+    wraps(f"{_KERNEL}.inductor_meta_common", "kernel_metadata", "writes the graph's mode into a kernel's source"),
+    wraps(f"{_KERNEL}.gen_common_triton_imports", "kernel_imports", "makes these patches in a compile worker"),
+    wraps(f"{_AUTOTUNER}._create_compile_meta", "compile_metadata", "reads the mode back, or a Config's"),
+    wraps(f"{_AUTOTUNER}._create_compile_options", "compile_options", "torch 2.11 and 2.12 forward no such option"),
+))
+LAUNCH_LOG = Group("`explain` calls a compiled function", "it returns", "compat.torch.inductor_launches", (
+    wraps(f"{_AUTOTUNER}.run", "note_launch", "sees which kernels run"),
+))
+SIMULATED_INDUCTOR = Group("`simulate` is entered", "it is left", "compat.torch.inductor_simulation", (
+    wraps("torch.utils._triton:has_triton", "always", "there is no GPU"),
+    wraps("torch._inductor.scheduler:has_triton", "always", "the same"),
+    sets(f"{_CPU}.raise_if_triton_unavailable", "nothing", "the same"),
+    sets(f"{_CPU}.device", "no_context", "there is no device to switch to"),
+    sets(f"{_CPU}.exchange_device", "nothing", "the same"),
+    sets(f"{_CPU}.maybe_exchange_device", "nothing", "the same"),
+    wraps(f"{_AUTOTUNER}.get_device_interface", "device_interface", "the same"),
+    sets("torch._inductor.codegen.cpu_device_op_overrides:CpuDeviceOpOverrides.import_get_raw_stream_as",
+         "stream_getter", "nor a stream"),
+    sets("torch._inductor.runtime.triton_helpers:set_driver_to_cpu", "nothing", "the simulated driver stays active"),
+    sets("torch._inductor.runtime.triton_helpers:set_driver_to_gpu", "nothing", "the same"),
+    sets("torch._inductor.async_compile:_worker_compile_triton", "compile_in_worker", "a worker has no driver"),
+    wraps("torch._inductor.runtime.hints:DeviceProperties.create", "device_properties", "describes the simulated GPU"),
+    wraps("torch._inductor.scheduler:Scheduler.codegen", "as_rocm", "sets `torch.version.hip` for code generation"),
+    wraps("torch._inductor.choices:get_template_heuristic", "matmul_heuristic", "ROCm's tile sizes"),
+    wraps("torch._inductor.compile_fx:get_input_idxs_to_check", "as_gpu", "only a GPU's inputs are aligned"),
+    wraps("torch._inductor.graph:should_assume_input_aligned", "as_gpu", "the same"),
+    wraps("torch._inductor.compile_fx:_recursive_joint_graph_passes", "as_trial", "trials are not launches"),
+    wraps("torch._inductor.compile_fx:fx_codegen_and_compile", "as_trial", "the same"),
+    wraps("torch._inductor.runtime.benchmarking:Benchmarker.benchmark", "time_on_cpu", "times come from the model"),
+    wraps("torch._inductor.runtime.benchmarking:Benchmarker.benchmark_cpu", "modelled_time", "the same"),
+    wraps("torch._inductor.codegen.triton:TritonScheduling.benchmark_codegened_module", "copies_are_free", "the same"),
+))
+# fmt: on
+
+GROUPS = (BACKEND, NEW_CALLS, GATHER, HASHES, LAUNCHES, INDUCTOR, LAUNCH_LOG, SIMULATED_INDUCTOR)
+
+ELSEWHERE = (
+    # what, by which module, when, why, until
+    ("sys.meta_path, and the class of an awaited module's spec", "compat.imports", "a module is awaited",
+     "to patch it without importing it", "no module is awaited"),
+)  # fmt: skip
+"""What is changed by other means than an attribute of a module or class."""
+
+
+def locate(target: str) -> tuple[Any, str]:
+    """The owner and the name of a target. This imports its module."""
+    module, _, path = target.partition(":")
+    *parents, name = path.split(".")
+    return functools.reduce(getattr, parents, importlib.import_module(module)), name
+
+
+def _wrapped(stock: Any, wrapper: Callable[..., Any], is_undone: Callable[[], bool]) -> Any:
+    decorated = isinstance(stock, classmethod | staticmethod)
+    function = stock.__func__ if decorated else stock
+
+    @functools.wraps(function)
+    def wrapped(*args: Any, **kwargs: Any) -> Any:
+        # A module that imports the function by name keeps this one after the undoing.
+        return function(*args, **kwargs) if is_undone() else wrapper(function, *args, **kwargs)
+
+    return type(stock)(wrapped) if decorated else wrapped
+
+
+def _make(patch: Patch, home: str) -> Undo:
+    owner, name = locate(patch.target)
+    if patch.how == "add" and hasattr(owner, name):
+        return lambda: None
+    if patch.how != "add":
+        getattr(owner, name)
+    value, undone = getattr(importlib.import_module(f"triton_amd_gather.{home}"), patch.by), False
+    before = dict(vars(owner)).get(name)
+
+    def undo() -> None:
+        nonlocal undone
+        undone = True
+        delattr(owner, name) if before is None else setattr(owner, name, before)
+
+    setattr(owner, name, _wrapped(vars(owner)[name], value, lambda: undone) if patch.how == "wrap" else value)
+    return undo
+
+
+def apply(group: Group) -> contextlib.ExitStack:
+    """Make the patches, now or as their modules arrive. Closing the result undoes them."""
+    stack = contextlib.ExitStack()
+
+    def make(patch: Patch, module: ModuleType) -> None:
+        try:
+            stack.callback(_make(patch, group.home))
+        except Exception as error:  # Whatever is wrong with us, the import must go on.
+            if versions.is_supported() and not patch.optional:
+                versions.warn_of_change(f"{patch.target} cannot be patched ({error!r})")
+
+    for patch in group.patches:
+        awaited = patch.target.partition(":")[0], functools.partial(make, patch)
+        stack.callback(imports.stop_waiting, *awaited)
+        imports.when_imported(*awaited)
+    return stack
+
+
+_for_good: set[Group] = set()
+
+
+def apply_for_good(group: Group) -> bool:
+    """Whether this is the first call, which is the only one that acts."""
+    if group in _for_good:
+        return False
+    _for_good.add(group)
+    apply(group)
+    return True
