@@ -19,5 +19,4 @@ jobs:
           python-version: "3.11"
       - run: .ci/run
         env:
-          # torch's CPU builds are small, and pin no Triton.
-          PIP_EXTRA_INDEX_URL: https://download.pytorch.org/whl/cpu
+          UV_TORCH_BACKEND: cpu  # These builds are small.

@@ -87,6 +87,7 @@ def test_asking_needs_no_import_of_ours(mode, code):
     assert [patch.target for patch in patches.INDUCTOR.patches if patch.target not in found] == []
 
 
+@pytest.mark.slow
 def test_a_torch_that_has_moved_warns_once_and_only_if_asked():
     counts = run("""
         import builtins, torch

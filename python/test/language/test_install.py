@@ -38,7 +38,7 @@ def test_the_finder_leaves_once_nothing_is_awaited(tmp_path):
     checks = """
         import os, sys
         os.environ["TRITON_BACKENDS_IN_TREE"] = "1"  # The entry point would await Inductor too.
-        finders = lambda: sum("gather" in getattr(finder, "__module__", "") for finder in sys.meta_path)
+        finders = lambda: sum(finder.__module__.startswith("triton_amd") for finder in sys.meta_path)
         print(finders())
         import triton.language
         print(finders())

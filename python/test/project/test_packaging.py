@@ -36,11 +36,11 @@ class Environment:
                 (links / entry.name).symlink_to(entry)
         (next(folder.glob("lib/*/site-packages")) / "links.pth").write_text(f"{links}\n")
 
-    def run(self, program, *arguments, status=0):
+    def run(self, program, *arguments, status=0, **variables):
         own = {name: value for name, value in os.environ.items() if not name.startswith(("PYTHONPATH", "TRITON_"))}
         own["TRITON_CACHE_DIR"] = str(self.folder / "cache")
         command = [self.folder / "bin" / program, *arguments]
-        done = subprocess.run(command, cwd=self.folder, env=own, capture_output=True, text=True)
+        done = subprocess.run(command, cwd=self.folder, env=own | variables, capture_output=True, text=True)
         assert done.returncode == status, done.stdout + done.stderr
         return done
 
@@ -83,6 +83,37 @@ def test_a_wheel_from_the_sdist_installs_runs_and_uninstalls(source, tmp_path):
     user.pip("uninstall", "--yes", "triton-amd-gather")
     assert user.run("python", "-c", TRITON_STATE).stdout == stock
     assert user.packages() == packages and not list(user.folder.glob("lib/*/site-packages/triton*"))
+
+
+ONLY_THE_VARIABLE = """
+import sys
+sys.path.append(sys.argv[1])
+import torch
+from support.outside import CASES
+from triton_amd_gather import simulate  # in place of a GPU
+
+moe = CASES["vllm_fused_moe"]()
+x, index, w = torch.randn(100, 256).half(), torch.randint(100, (64,)), torch.randn(256, 64).half()
+with simulate("gfx1250") as sim:
+    moe.kernel[moe.grid](**moe.kwargs_for("gfx1250"))
+    y = torch.compile(lambda x, index, w: x[index] @ w)(x, index, w)
+moe.check()
+torch.testing.assert_close(y, x[index] @ w, rtol=0.01, atol=0.01)
+for launch, table in zip(sim.launches, (moe.gathered[0], x), strict=True):
+    print(*(way for way, size in launch.traffic(table).read.items() if size))
+"""
+
+
+@pytest.mark.outside
+def test_from_a_wheel_the_variable_alone_gives_tdm(source, tmp_path):
+    """The simulator raises if a kernel that we lowered meets either erratum of gfx1250 under Triton 3.8."""
+    user = Environment(tmp_path / "user")
+    user.pip("wheel", "--no-deps", "--wheel-dir", tmp_path / "dist", source)
+    user.pip("install", "--no-deps", *tmp_path.glob("dist/*.whl"))
+    variables = dict(TRITON_AMD_GATHER_MODE="auto", TORCHINDUCTOR_CACHE_DIR=str(tmp_path / "inductor"))
+    done = user.run("python", "-c", ONLY_THE_VARIABLE, source / "python/test", **variables)
+    assert done.stdout.split() == ["tdm", "tdm"]
+    assert "triton_amd_gather" not in done.stderr and "Traceback" not in done.stderr
 
 
 def test_the_demo_runs_from_a_git_url(source, tmp_path):
