@@ -153,8 +153,10 @@ class Wave:
 
     def wait(self, name: str, allowed: int) -> None:
         queue = self.queues[name]
-        if len(queue) <= allowed or (allowed and self._unordered(name)):
+        if len(queue) <= allowed or (allowed and name == "smem"):  # scalar loads return in any order
             return
+        if allowed and name == "async":
+            allowed = self._finished_first(allowed)
         loading = self.loading[name]
         for _ in range(len(queue) - allowed):
             operation, accesses, matrix, copied = queue.popleft()
@@ -170,9 +172,17 @@ class Wave:
             loading = functools.reduce(int.__or__, [entry[0].writes for entry in queue], 0)
         self.pending, self.loading[name] = self.pending ^ self.loading[name] ^ loading, loading
 
-    def _unordered(self, name: str) -> bool:
-        """Scalar loads return in any order, and so do gfx1250's async loads against its async stores."""
-        return name == "smem" or (name == "async" and len({entry[0].stores for entry in self.queues[name]}) > 1)
+    def _finished_first(self, allowed: int) -> int:
+        """Async loads finish in order, and so do async stores, but not against each other (CDNA5 ISA 10.8).
+
+        Moves the last `allowed` of each to the back of the queue, and returns how many those are.
+        """
+        queue = self.queues["async"]
+        loads, stores = ([entry for entry in queue if entry[0].stores == kind] for kind in (False, True))
+        unfinished = loads[-allowed:] + stores[-allowed:]
+        queue.clear()
+        queue += loads[:-allowed] + stores[:-allowed] + unfinished
+        return len(unfinished)
 
     def early_use(self, registers: int) -> HazardError:
         bit = (registers & -registers).bit_length() - 1

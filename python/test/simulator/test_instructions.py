@@ -74,6 +74,51 @@ def test_async_copies_to_lds_and_back(bits):
     assert torch.equal(y, x.flip(0))
 
 
+@pytest.mark.parametrize("allowed", [1, 2])
+def test_async_loads_finish_in_order_though_a_store_is_in_flight(allowed):
+    body = f"""
+        v_lshlrev_b32 v1, 2, v0
+        global_store_async_from_lds_b32 v1, v1, s[6:7] offset:1024
+        global_load_async_to_lds_b32 v1, v1, s[4:5]
+        global_load_async_to_lds_b32 v1, v1, s[4:5] offset:512
+        s_wait_asynccnt {allowed}
+        ds_load_b32 v2, v1
+        s_wait_dscnt 0x0
+        global_store_b32 v1, v2, s[6:7]
+    """
+    y = torch.zeros(1024, dtype=torch.int32)
+    if allowed == 2:  # the store may be the one that has finished
+        with pytest.raises(HazardError, match="missing wait"):
+            handwritten.run("gfx1250", body, y=y)
+    else:
+        handwritten.run("gfx1250", body, y=y)
+        assert y[:32].tolist() == list(range(32))
+
+
+def test_a_wave_must_not_end_between_its_signal_and_its_wait():
+    with pytest.raises(HazardError, match="ends between its signal and its wait"):
+        handwritten.run("gfx1250", "s_barrier_signal -1", waves=2)
+
+
+def test_a_transposing_read_ignores_exec_on_gfx1250():
+    def read_under(mask):
+        body = f"""
+            v_lshlrev_b32 v1, 4, v0
+            global_load_async_to_lds_b128 v1, v1, s[4:5]
+            s_wait_asynccnt 0x0
+            s_mov_b32 exec_lo, {mask}
+            ds_load_tr16_b128 v[4:7], v1
+            s_mov_b32 exec_lo, -1
+            s_wait_dscnt 0x0
+            global_store_b128 v1, v[4:7], s[6:7]
+        """
+        y = torch.zeros(128, dtype=torch.int32)
+        handwritten.run("gfx1250", body, y=y)
+        return y.tolist()
+
+    assert read_under(1) == read_under(-1) != list(range(128))
+
+
 def tdm_gather(rows, *, pad=2, columns=4, valid=1):
     """Gathers from a table of 4 rows of 4 dwords, with `pad` dwords after each. Returns the launch and LDS."""
     group1 = [2 << 16 | 1 << 20 | 1 << 22 | pad - 1 << 25, columns << 16, 4 << 16, 4 << 16, len(rows), 4, 0, 0]
@@ -108,7 +153,7 @@ def test_what_no_source_promises_of_tdm_is_a_warning(change, warning):
     assert warning in given and "tensor_load_to_lds" in given
 
 
-@pytest.mark.parametrize(("rows", "valid"), [([0] * 9, 1), ([0], 5)])
+@pytest.mark.parametrize(("rows", "valid"), [([0] * 9, 1), ([0], 5), ([0], 1 | 1 << 20)])
 def test_a_malformed_tdm_descriptor(rows, valid):
     with pytest.raises(HazardError) as caught:
         tdm_gather(rows, valid=valid)

@@ -46,7 +46,9 @@ def _signal_named(d: Decoder) -> Run:
     read = d.scalar(d.operands[0])
 
     def run(w: Wave) -> None:
-        number, members = read(w) & 63, read(w) >> 16 & 63
+        number, members = read(w) & 31, read(w) >> 16 & 127
+        if not members:
+            raise UnsupportedError("a named barrier that keeps an earlier member count is not modelled")
         if w.meeting is not None:
             raise HazardError("barrier", "barrier mismatch: the wave signals twice without waiting in between")
         w.tally.partial_barriers = True

@@ -3,7 +3,7 @@
 import re
 
 from ..assembly import branch_target
-from ..errors import DeviceAssertionError, UnsupportedError
+from ..errors import DeviceAssertionError, HazardError, UnsupportedError
 from ..wave import QUEUES, Wave
 from .decoder import Decoder, Run, instruction
 
@@ -110,6 +110,8 @@ def read_clock(d: Decoder) -> Run:
 @instruction(r"s_endpgm", "branch")
 def end(d: Decoder) -> Run:
     def run(w: Wave) -> None:
+        if w.signalled:  # CDNA5 ISA 5.6: that can leave the barrier unusable
+            raise HazardError("barrier", "barrier mismatch: the wave ends between its signal and its wait")
         for queue in QUEUES:
             w.wait(queue, 0)
         w.ended = True

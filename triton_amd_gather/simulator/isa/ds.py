@@ -87,7 +87,11 @@ def load_transposed(d: Decoder, name: str) -> Run:
     target = d.block(d.operands[0], "u16" if bits == 16 else "u8", write=True)
 
     def run(w: Wave) -> None:
+        mask = w.exec
+        if not w.machine.gfx9:  # it ignores EXEC (CDNA5 ISA 11.2.4)
+            w.exec = w.all_lanes
         (span,) = locate(w)
+        w.exec = mask
         if span.lanes is not None:
             raise UnsupportedError("a transposing LDS read needs every lane to be active")
         access, items = w.lds.read(w.index, operation, span)

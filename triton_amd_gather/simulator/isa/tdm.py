@@ -1,4 +1,4 @@
-"""gfx1250's Tensor Data Mover. The descriptor's fields are those of rocjitsu's tensor-dma.md and Triton's driver.c."""
+"""gfx1250's Tensor Data Mover. The descriptor's fields are those of the CDNA5 ISA guide, 10.11.4."""
 
 import functools
 import math
@@ -85,7 +85,9 @@ def _tile(flags: int, group1: tuple[int, ...], rest: tuple[int, ...], stores: bo
     padded = bits >> 20 & 1 and not stores  # stores ignore padding
     interval, pad = (8 << (bits >> 22 & 7), 4 * ((bits >> 25 & 127) + 1)) if padded else (0, 0)
     if (interval == 8) != (pad == 4):
-        warnings.append("only one of a TDM descriptor's two padding fields is zero, which the ISA may forbid")
+        warnings.append("only one of a TDM descriptor's two padding fields is zero, which may be unpredictable")
+    if padded and width * element % 4:
+        warnings.append("a TDM row is padded but is not whole dwords, which the ISA requires")
     return Tile(width * element, min(width, bounds[0]) * element, rows, valid, offsets, interval, pad, tuple(warnings))
 
 
@@ -118,7 +120,7 @@ def copy(d: Decoder, direction: str) -> Run:
             w.tally.skipped_copies += 1
             w.issue(operation)
             return
-        if flags & 0x7FF != 1 or high >> 30 != 2:
+        if flags & 0x3FFFFFFF != 1 or high >> 25 != 2 << 5:  # the bits in between are reserved
             raise HazardError("tdm_descriptor", f"malformed TDM descriptor: group 0 has {flags:#x} and {high:#x}")
         rest = [word for index in others for word in ([0] * 4 if index is None else w.s[index : index + 4])]
         tile = _tile(flags, tuple(w.s[second : second + 8]), tuple(rest), operation.stores)

@@ -1,0 +1,121 @@
+"""Prints the tables of the README and docs/performance.md: python benchmarks/tables.py [NAME ...] [--write]
+
+With --write, each replaces the table that has the same heading row in its page. All figures come from the simulator.
+"""
+
+import argparse
+import functools
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from triton_amd_gather.cli.comparison import BENCHMARKS, Comparison, compare
+from triton_amd_gather.cli.status import hush_triton
+from triton_amd_gather.simulator.timing.parameters import REGIMES
+from triton_amd_gather.workloads import SHIPPED_TILES
+
+ROOT = Path(__file__).parents[1]
+ARCHS = ("gfx1250", "gfx950", "gfx942")
+MAIN = {"moe": "MoE grouped GEMM", "paged_decode_p16": "paged decode attention", "sparse": "sparse attention"}
+Rows = Iterator[Sequence[str]]
+
+
+@functools.cache
+def compared(name: str, arch: str) -> Comparison:
+    """Stock is at its best num_stages in the main workloads. Elsewhere it has ours, which takes a third of the time."""
+    stages = (2, 3, 4) if name in MAIN else (BENCHMARKS[name].stages.get(arch, 2),)
+    result = compare(name, arch, "auto", stages, on_gpu=False)
+    if result.errors:
+        raise SystemExit(f"{name} on {arch}: {result.errors}")
+    return result
+
+
+def is_lowered(result: Comparison) -> bool:
+    return bool(result.ours) and any(site["lowering"] != "stock" for site in result.ours.sites)
+
+
+def joined(values: Sequence[float | None], form: str) -> str:
+    return " / ".join("-" if value is None else format(value, form) for value in values)
+
+
+def speedups(result: Comparison) -> str:
+    return joined([result.speedup(result.ours, regime) for regime in REGIMES], ".2f")
+
+
+def headline() -> Rows:
+    yield (
+        "kernel",
+        "target",
+        "large batch (`hbm`)",
+        "small batch (`latency`)",
+        "prefill (`cached`)",
+        "loop, stock / ours",
+    )
+    for name, title in MAIN.items():
+        for arch in ARCHS:
+            result = compared(name, arch)
+            ours = result.ours
+            cells = [f"{result.speedup(ours, each):.2f}x, {result.share_of_floor(ours, each):.0%}" for each in REGIMES]
+            loop = joined(result.triple("loop_instructions")[:2], ".0f") if is_lowered(result) else "stock is kept"
+            yield title * (arch == ARCHS[0]), arch, *cells, loop
+
+
+def main_cases() -> Iterator[Comparison]:
+    return (compared(name, arch) for name in (*MAIN, "moe_256x256x64") for arch in ARCHS)
+
+
+def floors() -> Rows:
+    yield "workload", "target", *(f"`{regime}`, % of the floor" for regime in REGIMES)
+    for result in main_cases():
+        variants = result.best_stock, result.ours, result.peer
+        shares = ([result.share_of_floor(variant, regime) for variant in variants] for regime in REGIMES)
+        yield f"`{result.name}`", result.arch, *(joined(each, ".0%").replace("%", "") for each in shares)
+
+
+def counts() -> Rows:
+    yield "workload", "target", "instructions, one wave's iteration", "one wave's whole launch", "VGPRs"
+    for result in main_cases():
+        figures = (result.triple(figure) for figure in ("loop_instructions", "launch_instructions", "vgprs"))
+        yield f"`{result.name}`", result.arch, *(joined(each, ".0f") for each in figures)
+
+
+def breadth(heading: str, names: Sequence[str]) -> Rows:
+    yield heading, *ARCHS
+    for name in names:
+        results = (compared(name, arch) for arch in ARCHS)
+        yield f"`{name}`", *(speedups(result) if is_lowered(result) else "stock" for result in results)
+
+
+OTHERS = [name for name in BENCHMARKS if name not in MAIN and name not in SHIPPED_TILES]
+TABLES = {
+    "headline": ("README.md", headline),
+    "floors": ("docs/performance.md", floors),
+    "tiles": ("docs/performance.md", functools.partial(breadth, "MoE tile", list(SHIPPED_TILES))),
+    "others": ("docs/performance.md", functools.partial(breadth, "benchmark", OTHERS)),
+    "counts": ("docs/performance.md", counts),
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"{', '.join(TABLES)} (default: all)")
+    parser.add_argument("--write", action="store_true", help="also put the tables in their pages")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.names) - TABLES.keys():
+        parser.error(f"no table is named {', '.join(unknown)}")
+    hush_triton()
+    for name in arguments.names or TABLES:
+        page, rows = TABLES[name]
+        heading, *body = (f"| {' | '.join(row)} |\n".replace("|  |", "| |") for row in rows())
+        table = heading + "|---" * heading.count(" |") + "|\n" + "".join(body)
+        print(table, flush=True)
+        if arguments.write:
+            text = (ROOT / page).read_text(encoding="utf-8")
+            old = re.search(rf"(?m)^{re.escape(heading)}(?:\|.*\n)*", text)
+            if old is None:
+                raise SystemExit(f"{page} has no table with the heading {heading}")
+            (ROOT / page).write_text(text.replace(old[0], table), encoding="utf-8")
+
+
+if __name__ == "__main__":
+    main()
