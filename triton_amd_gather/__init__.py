@@ -1,6 +1,7 @@
 """Pipelined DMA for Triton's gathers and scatters on AMD GPUs.
 
 Every `import triton` loads this file through the backend entry point, so the public names are imported on first use.
+So it may be imported before pytest loads the plugin, which pytest would warn of but for this: PYTEST_DONT_REWRITE
 """
 
 import importlib

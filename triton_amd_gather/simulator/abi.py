@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from .allocations import Storage
 from .errors import UnsupportedError
-from .memory import CONSTANT_BASE, SCRATCH_BASE, GlobalMemory, Storage
+from .memory import CONSTANT_BASE, SCRATCH_BASE, GlobalMemory
 from .printing import Printer
 from .program import Program
 from .wave import TTMP, Wave

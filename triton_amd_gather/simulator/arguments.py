@@ -8,23 +8,39 @@ from typing import Any
 import numpy as np
 
 from .abi import Argument, Embedded, Pointer
+from .allocations import Storage, is_tensor, storage_of, tensor_at
 from .formats import DTYPES
-from .memory import Storage
 
 
-def pointer_to(name: str, tensor: Any) -> Pointer:
-    while not hasattr(tensor, "untyped_storage") and hasattr(tensor, "base"):  # triton.reinterpret's wrapper
-        tensor = tensor.base
-    if not hasattr(tensor, "untyped_storage"):
-        raise TypeError(f"argument {name} must be a torch tensor, not {type(tensor).__name__}")
-    if tensor.device.type != "cpu":
+def pointer_to(name: str, value: Any) -> Pointer:
+    """Like Triton's launcher, this takes anything with a `data_ptr()`."""
+    if not hasattr(value, "data_ptr"):
+        raise TypeError(f"argument {name} must be a torch tensor or have data_ptr(), not {type(value).__name__}")
+    if is_tensor(value):
+        address = storage_of(value).address + value.storage_offset() * value.element_size()
+        last = sum((size - 1) * stride for size, stride in zip(value.shape, value.stride(), strict=True))
+        return Pointer(name, _on_host(name, value), address, max(last + 1, 0) * value.element_size())
+    address = value.data_ptr()
+    if not address:
+        return Pointer(name, Storage(0, 0), 0, 0)
+    if (tensor := tensor_at(address, value)) is None:
+        raise ValueError(f"argument {name} points to {address:#x}, which no live tensor holds")
+    storage = _on_host(name, tensor)
+    return Pointer(name, storage, address, storage.address + storage.size - address)
+
+
+def _on_host(name: str, tensor: Any) -> Storage:
+    if is_tensor(tensor) and tensor.device.type != "cpu":
         raise ValueError(f"argument {name} is on {tensor.device}, but the simulator needs CPU tensors")
-    storage = tensor.untyped_storage()
-    last = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
-    address = storage.data_ptr() + tensor.storage_offset() * tensor.element_size()
-    return Pointer(
-        name, Storage(storage.data_ptr(), storage.nbytes()), address, max(last + 1, 0) * tensor.element_size()
-    )
+    return storage_of(tensor)
+
+
+def _address(name: str, value: Any) -> Argument:
+    if value is None or isinstance(value, int):
+        tensor = tensor_at(value) if value else None
+        return _scalar("u64", value or 0) if tensor is None else Pointer(name, _on_host(name, tensor), value, 0)
+    pointer = pointer_to(name, value)
+    return pointer if pointer.address or is_tensor(value) else bytes(8)
 
 
 def _scalar(kind: str, value: Any) -> bytes:
@@ -70,6 +86,6 @@ def flatten(name: str, kind: Any, value: Any, layouts: Iterator[dict[str, Any]],
         yield from (_scalar("i32", number) for number in value.shape)
         yield from (_scalar("i64", number) for number in value.strides)
     elif kind.startswith("*"):
-        yield _scalar("u64", value or 0) if value is None or isinstance(value, int) else pointer_to(name, value)
+        yield _address(name, value)
     elif kind != "constexpr":
         yield _scalar(kind, value)

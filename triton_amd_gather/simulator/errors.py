@@ -17,8 +17,8 @@ class SimulatorError(RuntimeError):
 class HazardError(SimulatorError):
     """The kernel did something whose result the hardware does not promise.
 
-    `kind` is one of "register", "lds_wait", "lds_race", "barrier", "lds_bounds", "global_bounds", "tdm_order",
-    "tdm_descriptor", "tdm_in_flight", "async_address", "lds_size" and "runaway".
+    `kind` is one of "register", "lds_wait", "lds_race", "barrier", "lds_bounds", "global_bounds", "global_race",
+    "tdm_order", "tdm_descriptor", "tdm_in_flight", "async_address", "lds_size" and "runaway".
     """
 
     def __init__(self, kind: str, message: str) -> None:
@@ -31,6 +31,10 @@ class HazardError(SimulatorError):
 
 class UnsupportedError(SimulatorError):
     """The kernel reached an instruction, modifier or mode that the simulator does not model."""
+
+
+class TooLargeError(SimulatorError):
+    """The launch would take more instructions than are left of the simulation's allowance."""
 
 
 class DeviceAssertionError(SimulatorError):

@@ -11,7 +11,8 @@ import numpy as np
 from .abi import Grid
 from .counters import Copy, Loop, Traffic, loops_by_weight, summarize_copies, summarize_loop
 from .errors import UnsupportedError
-from .memory import MECHANISMS, GlobalMemory, merge
+from .memory import MECHANISMS, GlobalMemory
+from .ranges import merge
 from .tally import Tally
 from .timing import Modelled, model
 from .timing.parameters import REGIMES
@@ -30,12 +31,14 @@ class Launch:
     """Exact counts of the executed instructions. None of them is a time."""
 
     def __init__(
-        self, tally: Tally, grid: Grid, waves: int, lds_bytes: int, memory: GlobalMemory, traces: list[WorkgroupTrace]
-    ) -> None:
+        self, tally: Tally, grid: Grid, simulated: int, waves: int, lds_bytes: int, memory: GlobalMemory,
+        traces: list[WorkgroupTrace],
+    ) -> None:  # fmt: skip
         program, metadata = tally.program, tally.program.listing.metadata
         self.machine, self.arch = program.machine, program.machine.arch
         self.name, self.asm = program.name, program.text
         self.grid, self.workgroups, self.num_warps = grid, math.prod(grid), waves
+        self.simulated, self.undone = simulated, memory.undone  # of a sample: its workgroups, and what they stored
         self.vgprs: int = metadata[".vgpr_count"]
         self.sgprs: int = metadata[".sgpr_count"]
         self.spills: int = metadata.get(".vgpr_spill_count", 0)
@@ -52,7 +55,7 @@ class Launch:
             self.by_class.update({name: n * count for name, n in program.blocks[start].classes.items()})
             self.by_opcode.update({name: n * count for name, n in program.blocks[start].opcodes.items()})
         self.instructions = self.by_class.total()
-        self.instructions_per_wave = self.instructions / max(self.workgroups * waves, 1)
+        self.instructions_per_wave = self.instructions / max(simulated * waves, 1)
         self.overlap = tally.overlapped / max(self.by_class["matrix"], 1)
         self.bank_conflicts = tally.bank_conflicts.total()
         self.peak_bytes_in_flight = tally.peak_in_flight  # of one wave

@@ -2,15 +2,22 @@
 
 import bisect
 import ctypes
-from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from .allocations import Storage, storage_of, tensor_at
 from .errors import HazardError
 from .formats import Array
+from .operation import Operation
+from .races import Races
+from .ranges import merge, positions, runs
+
+if TYPE_CHECKING:
+    from .wave import Wave
 
 MECHANISMS = ("tdm", "lds_dma", "register", "scalar")
+_MECHANISM_OF = {"tdm": "tdm", "lds_dma": "lds_dma", "vmem": "register", "smem": "scalar"}
 
 # Storages lie 256 GiB apart, so an overrun never lands in a neighbour as it could on the host.
 _SPACING = 1 << 38
@@ -19,16 +26,6 @@ CONSTANT_BASE = 1 << 30  # the kernel's data sections
 SCRATCH_BASE = 1 << 36  # gfx90a reaches its spill slots through a buffer descriptor with this base
 SHARED_APERTURE = 3 << 36
 PRIVATE_APERTURE = SCRATCH_BASE
-
-
-def merge(ranges: Array) -> Array:
-    """The union of [start, end) rows, as sorted rows that do not touch."""
-    if not len(ranges):
-        return ranges
-    ranges = ranges[np.argsort(ranges[:, 0], kind="stable")]
-    starts, reach = ranges[:, 0], np.maximum.accumulate(ranges[:, 1])
-    gaps = np.flatnonzero(starts[1:] > reach[:-1])
-    return np.stack([starts[np.r_[0, gaps + 1]], reach[np.r_[gaps, -1]]], 1)
 
 
 class Footprint:
@@ -50,18 +47,8 @@ class Footprint:
         if self._recent:
             starts = np.concatenate([offsets for offsets, _ in self._recent])
             ends = starts + np.repeat([size for _, size in self._recent], [len(o) for o, _ in self._recent])
-            gaps = np.flatnonzero(starts[1:] != ends[:-1])
-            runs = np.stack([starts[np.r_[0, gaps + 1]], ends[np.r_[gaps, -1]]], 1)
-            self._ranges, self._recent = merge(np.concatenate([self._ranges, runs])), []
+            self._ranges, self._recent = merge(np.concatenate([self._ranges, runs(starts, ends)])), []
         return self._ranges
-
-
-@dataclass(frozen=True)
-class Storage:
-    """A tensor's whole allocation in host memory."""
-
-    address: int
-    size: int
 
 
 class Region:
@@ -81,15 +68,22 @@ class Region:
 
 
 class GlobalMemory:
-    """With `whole_dwords`, a 4-byte access may cover the rest of a storage's last dword."""
+    """With `whole_dwords`, a 4-byte access may cover the rest of a storage's last dword.
 
-    def __init__(self, straddle: bool, whole_dwords: bool) -> None:
+    With `finds_tensors`, an unknown address is looked for in every live tensor. If `undoable`, stores can be undone.
+    """
+
+    def __init__(self, races: Races, straddle: bool, whole_dwords: bool, finds_tensors: bool, undoable: bool) -> None:
+        self.version = 0  # grows with whatever may change a byte
+        self.undone: dict[Storage, tuple[str, Array, Array]] = {}  # (name, positions, the bytes that were left there)
+        self._races, self._finds_tensors = races, finds_tensors
+        self._overwritten: list[tuple[Region, Array, Array]] | None = [] if undoable else None
         self.regions: list[Region] = []
         self.arguments: dict[str, int] = {}  # host addresses by name
         self.argument_segment = 0
         self._bases: list[int] = []
         self._straddle, self._whole_dwords = straddle, whole_dwords
-        self._owned: list[Array] = []
+        self._owned: list[object] = []
 
     def map(self, name: str, storage: Storage, address: int, extent: int = 0) -> int:
         """Make `storage` reachable, and return the device address of the host `address` in it."""
@@ -122,8 +116,16 @@ class GlobalMemory:
     def find(self, address: int, size: int) -> Region:
         region = self.regions[bisect.bisect(self._bases, address) - 1]
         if not 0 <= address - region.base <= (region.dword_reach if size == 4 else region.size) - size:
-            raise self._outside(address, size)
+            return self._discover(address, size)
         return region
+
+    def _discover(self, address: int, size: int) -> Region:
+        tensor = tensor_at(address) if self._finds_tensors else None
+        if tensor is None or tensor.device.type != "cpu" or storage_of(tensor).address in self._bases:
+            raise self._outside(address, size)
+        self._owned.append(tensor)
+        self.map_in_place(f"the tensor at {storage_of(tensor).address:#x}", storage_of(tensor))
+        return self.find(address, size)
 
     def _outside(self, address: int, size: int) -> HazardError:
         near = min(self.regions, key=lambda region: abs(address - region.base))
@@ -141,11 +143,12 @@ class GlobalMemory:
         chosen = [(region, (addresses >= region.base) & (addresses < region.base + region.size)) for region in regions]
         return [(region, which, addresses[which] - region.base) for region, which in chosen]
 
-    def read(self, addresses: Array, size: int, mechanism: str) -> Array:
+    def read(self, w: "Wave", operation: Operation, addresses: Array, size: int) -> Array:
         """One item of `size` raw bytes for each address."""
         parts = self.locate(addresses, size)
         for region, _, offsets in parts:
-            region.footprints[mechanism, False].add(offsets, size)
+            region.footprints[_MECHANISM_OF[operation.kind], False].add(offsets, size)
+            self._races.note(w, operation, region, offsets, size)
         if len(parts) == 1:
             return region.window(size)[offsets]
         data = np.empty(len(addresses), f"V{size}")
@@ -153,16 +156,40 @@ class GlobalMemory:
             data[which] = region.window(size)[offsets]
         return data
 
-    def write(self, addresses: Array, data: Array, mechanism: str) -> None:
-        size = data.itemsize
-        for region, which, offsets in self.locate(addresses, size):
-            region.footprints[mechanism, True].add(offsets, size)
-            region.window(size)[offsets] = data[which]
+    def write(self, w: "Wave", operation: Operation, addresses: Array, data: Array) -> None:
+        for region, which, offsets in self.locate(addresses, data.itemsize):
+            window = region.window(data.itemsize)
+            before, window[offsets] = window[offsets], data[which]
+            self.note_store(w, operation, region, offsets, before)
 
-    def read_scalar(self, address: int, size: int) -> bytes:
+    def note_store(self, w: "Wave", operation: Operation, region: Region, offsets: Array, before: Array) -> None:
+        """To be called once the items `before` have been overwritten."""
+        size = before.itemsize
+        after = region.window(size)[offsets]
+        region.footprints[_MECHANISM_OF[operation.kind], True].add(offsets, size)
+        self.version += before.tobytes() != after.tobytes()
+        if self._overwritten is not None:
+            self._overwritten.append((region, offsets, before))
+        self._races.note(w, operation, region, offsets, size, before, after)
+
+    def undo(self) -> None:
+        """Puts back what an undoable memory held, and keeps what the kernel had stored in `undone`."""
+        written: dict[Storage, tuple[Region, list[Array]]] = {}
+        for region, offsets, before in self._overwritten or ():
+            written.setdefault(region.storage, (region, []))[1].append(runs(offsets, offsets + before.itemsize))
+        for storage, (region, ranges) in written.items():
+            stored = positions(merge(np.concatenate(ranges)).clip(max=region.size))
+            self.undone[storage] = region.name, stored, region.bytes[stored]
+        while self._overwritten:
+            region, offsets, before = self._overwritten.pop()
+            region.window(before.itemsize)[offsets] = before
+
+    def read_scalar(self, w: "Wave", operation: Operation, address: int, size: int) -> bytes:
         # LLVM widens a scalar load of 1 or 2 bytes to its aligned dword, which may end past the tensor.
         region = self.find(address, 1 if size == 4 else size)
         offset = address - region.base
-        data = region.bytes[offset : min(offset + size, region.size)].tobytes()
-        region.footprints["scalar", False].add(np.array([offset]), len(data))
+        data, offsets = region.bytes[offset : min(offset + size, region.size)].tobytes(), np.array([offset])
+        region.footprints["scalar", False].add(offsets, len(data))
+        if region.base != self.argument_segment:
+            self._races.note(w, operation, region, offsets, len(data))
         return data.ljust(size, b"\xff")

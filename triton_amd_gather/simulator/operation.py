@@ -26,6 +26,7 @@ class Operation:
     # "ds", "smem", "async" or "tensor".
     queue: str | None = None
     stores: bool = False  # it writes global memory, or for a DS instruction LDS
+    coherent: bool = False  # an atomic, or an access that other workgroups see at once
     waits: dict[str, int] = field(default_factory=dict)  # queue -> how many entries may stay
     signals: bool = False  # it arrives at the barrier
     blocks: bool = False  # it waits at the barrier

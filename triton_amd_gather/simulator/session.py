@@ -4,6 +4,7 @@ import contextlib
 import math
 import threading
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,14 +12,16 @@ import numpy as np
 from ..compat.archs import without_features
 from ..compat.triton.simulated_driver import Device, Kernel, simulated_device
 from .abi import Argument, Grid, Pointer
+from .allocations import Storage
 from .arguments import flatten, pointer_to
+from .budget import Budget
 from .errors import HazardError, UnsupportedError
-from .execute import WAVE_ORDERS, Options, run_grid
+from .execute import Job, Options, run_grid
 from .launch import Launch
 from .machines import Machine, machine_for
-from .memory import Storage
 from .program import load_program
 from .progress import progress_bar
+from .workgroup import WAVE_ORDERS
 
 _MAX_GRID = (2**31 - 1, 2**16, 2**16)
 
@@ -30,6 +33,7 @@ class Simulation:
         self.arch, self.edit = without_features(arch), edit
         self.launches: list[Launch] = []
         self._machine, self._options = machine, options
+        self.allowance = math.inf  # instructions that later launches may take in all
         self._exposed: dict[Storage, Any] = {}
         self._stream = threading.Lock()  # launches from several threads run one after another
 
@@ -37,6 +41,15 @@ class Simulation:
         """Let kernels reach tensors that are not their arguments, through `data_ptr()` values."""
         for tensor in tensors:
             self._exposed[pointer_to("of expose", tensor).storage] = tensor
+
+    @contextlib.contextmanager
+    def configured(self, **options: Any) -> Iterator[None]:
+        """Changes fields of `Options` for a while."""
+        before, self._options = self._options, replace(self._options, **options)
+        try:
+            yield
+        finally:
+            self._options = before
 
     def _launch(self, kernel: Kernel, grid: Grid, values: tuple[Any, ...]) -> None:
         if not all(0 <= size <= limit for size, limit in zip(grid, _MAX_GRID, strict=True)):
@@ -51,11 +64,15 @@ class Simulation:
         for name, buffer in zip(("global scratch", "profile scratch"), buffers, strict=True):
             storage = Storage(buffer.ctypes.data, buffer.size)
             arguments.append(Pointer(name, storage, storage.address, 0) if buffer.size else bytes(8))
-        with self._stream, progress_bar(f"{program.name} on {self.arch}", math.prod(grid)) as advance:
-            launch = run_grid(
-                program, grid, kernel.num_warps, kernel.shared, arguments, list(self._exposed), self._options,
-                kernel.lowered, advance,
-            )  # fmt: skip
+        job = Job(program, grid, kernel.num_warps, kernel.shared, arguments, list(self._exposed), kernel.lowered)
+        options, total = self._options, math.prod(grid)
+        planned = min(total, options.sample.workgroups) if options.sample else total
+        with self._stream, progress_bar(f"{program.name} on {self.arch}", planned) as advance:
+            budget = Budget(options.max_instructions, self.allowance, planned, advance)
+            try:
+                launch = run_grid(job, options, budget)
+            finally:
+                self.allowance -= budget.total
         self.launches.append(launch)
 
     def _benchmark(self, call: Callable[[], object]) -> float:
@@ -79,6 +96,7 @@ def simulate(
     straddle: bool = False,
     edit: Callable[[str], str] | None = None,
     traced_workgroups: int = 4,
+    global_races: str = "warn",
 ) -> Iterator[Simulation]:
     """Compile Triton launches for `arch`, and interpret their assembly on CPU tensors.
 
@@ -90,14 +108,18 @@ def simulate(
         straddle: place the middle of every tensor on a 4 GiB address line, to expose a dropped carry.
         edit: maps a kernel's assembly to the text that runs in its place.
         traced_workgroups: how many workgroups of each launch, evenly spaced, keep a trace for the timing model.
+        global_races: whether a race in global memory is a RuntimeWarning ("warn") or a HazardError ("raise").
     """
     machine = machine_for(arch)
     if wave_order not in WAVE_ORDERS:
         raise ValueError(f"unknown wave_order {wave_order!r}: choose from {', '.join(WAVE_ORDERS)}")
+    if global_races not in ("warn", "raise"):
+        raise ValueError(f"global_races must be 'warn' or 'raise', not {global_races!r}")
     for name, value in (("max_instructions", max_instructions), ("traced_workgroups", traced_workgroups)):
         if not isinstance(value, int) or value < 1:
             raise ValueError(f"{name} must be a positive integer, not {value!r}")
-    simulation = Simulation(arch, machine, Options(wave_order, max_instructions, straddle, traced_workgroups), edit)
+    options = Options(wave_order, max_instructions, straddle, traced_workgroups, global_races)
+    simulation = Simulation(arch, machine, options, edit)
     device = Device(
         arch=simulation.arch,
         warp_size=machine.lanes,

@@ -13,6 +13,7 @@ from .machines import Machine
 from .memory import GlobalMemory
 from .operation import VGPR_BIT, Operation
 from .printing import Printer
+from .races import Unordered
 from .trace import Cost
 
 if TYPE_CHECKING:
@@ -77,6 +78,7 @@ class Wave:
         self.scratch = np.empty((machine.lanes, -(-scratch // 4)), np.uint32)
         self._capacity = {queue: machine.capacity(queue) for queue in QUEUES}
         self.printer: Printer | None = None
+        self.unordered: Unordered
         self.reset(0, False)
 
     def reset(self, entry: int, traced: bool) -> None:
@@ -97,6 +99,7 @@ class Wave:
         self.meeting: Meeting | None = None  # the named barrier that it signalled last
         self.awaits: Meeting | None = None
         self.queues: dict[str, deque[tuple[Operation, Any, int, int]]] = {queue: deque() for queue in QUEUES}
+        self.retired = dict.fromkeys(QUEUES, 0)  # how many entries have left each queue
         self.loading = dict.fromkeys(QUEUES, 0)  # registers that each queue will still write
         self.pending = 0  # their union
         self._overwritten = False  # some register has had two loads in flight at once
@@ -104,6 +107,11 @@ class Wave:
         self.copies = self.bytes_in_flight = 0
         self.path: list[tuple[int, int]] = []  # (first instruction, `overlapped`) of each block run
         self.costs: list[Cost] | None = [] if traced else None
+
+    def state(self) -> tuple[object, ...]:
+        """All that decides what it computes next, apart from memory."""
+        flags = self.index, self.next, self.scc, self.mode, self.waiting, self.signalled, self.awaits is None
+        return flags, tuple(self.s), self.v.words.tobytes(), self.scratch.tobytes()
 
     def set_exec(self, mask: int) -> None:
         self.exec = mask
@@ -158,6 +166,7 @@ class Wave:
         if allowed and name == "async":
             allowed = self._finished_first(allowed)
         loading = self.loading[name]
+        self.retired[name] += len(queue) - allowed
         for _ in range(len(queue) - allowed):
             operation, accesses, matrix, copied = queue.popleft()
             for access in accesses:

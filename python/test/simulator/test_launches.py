@@ -103,6 +103,33 @@ def test_a_pointer_read_from_memory_needs_its_tensor_exposed():
     assert out.item() == 42
 
 
+class Wrapper:
+    dtype = torch.float32
+
+    def __init__(self, address, holder=None):
+        self.data_ptr, self.holder = lambda: address, holder
+
+
+@triton.jit
+def copy_one(X: "*fp32", Y):  # noqa: F722
+    tl.store(Y, tl.load(X))
+
+
+def test_a_pointer_is_anything_that_the_launcher_takes():
+    x, array, y = torch.arange(16.0), torch.arange(100.0, 116).numpy(), torch.zeros(1)
+    with simulate("gfx942"):
+        for pointer, value in [
+            (Wrapper(x.data_ptr() + 16, {"data": x}), 4),
+            (Wrapper(x.data_ptr() + 32), 8),
+            (Wrapper(array.ctypes.data, array), 100),
+            (x.data_ptr() + 48, 12),
+        ]:
+            copy_one[(1,)](pointer, Wrapper(y.data_ptr()))
+            assert y.item() == value
+        with pytest.raises(ValueError, match="argument X points to 0x1000, which no live tensor holds"):
+            copy_one[(1,)](Wrapper(4096), y)
+
+
 @triton.jit
 def move_block(source, target, offsets):
     target.store(offsets, source.load(offsets) + 1)

@@ -10,6 +10,7 @@ import numpy as np
 from ..errors import HazardError, UnsupportedError
 from ..formats import Array
 from ..lds import Span
+from ..operation import Operation
 from ..wave import Wave
 from .barriers import arrive
 from .decoder import Decoder, Run, instruction
@@ -134,10 +135,11 @@ def copy(d: Decoder, direction: str) -> Run:
             span = Span(lds_address + tile.valid_rows * tile.row_bytes, tile.valid_bytes)
             access, items = w.lds.read(w.index, operation, span)
             accesses.append(access)
-            w.memory.write(addresses, items, "tdm")
+            w.memory.write(w, operation, addresses, items)
         elif not operation.stores and tile.rows * tile.row_bytes:
             span = _filled_span(lds_address, tile.rows * tile.row_bytes, tile.pad_interval, tile.pad_bytes)
-            accesses.append(w.lds.write(w.index, operation, span, _fetch(w, tile, addresses).view(f"V{span.size}")))
+            items = _fetch(w, operation, tile, addresses).view(f"V{span.size}")
+            accesses.append(w.lds.write(w.index, operation, span, items))
         w.issue(operation, tuple(accesses), moved)
         if w.s[second] >> 18 & 1:
             arrive(w, "tensor", [(8 * (w.s[second + 1] & 0xFFFF), 1)])
@@ -145,12 +147,12 @@ def copy(d: Decoder, direction: str) -> Run:
     return run
 
 
-def _fetch(w: Wave, tile: Tile, addresses: Array) -> Array:
+def _fetch(w: Wave, operation: Operation, tile: Tile, addresses: Array) -> Array:
     """The tile's bytes, packed."""
     if len(addresses) == tile.rows and tile.valid_bytes == tile.row_bytes:
-        return w.memory.read(addresses, tile.row_bytes, "tdm").view(np.uint8)
+        return w.memory.read(w, operation, addresses, tile.row_bytes).view(np.uint8)
     data = np.zeros((tile.rows, tile.row_bytes), np.uint8)
     if len(addresses) and tile.valid_bytes:
-        items = w.memory.read(addresses, tile.valid_bytes, "tdm")
+        items = w.memory.read(w, operation, addresses, tile.valid_bytes)
         data[tile.valid_rows, : tile.valid_bytes] = items.view(np.uint8).reshape(len(addresses), -1)
     return data.ravel()

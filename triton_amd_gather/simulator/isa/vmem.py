@@ -24,7 +24,9 @@ class Addressing:
     def __init__(self, d: Decoder, space: str, operands: list[Operand], size: int) -> None:
         self.size, self.immediate = size, d.number("offset")
         self.scale = size if d.flag("scale_offset") else 1
-        self.space = space
+        self.space, self.operation = space, d.operation
+        scope = d.modifiers.get("scope")
+        d.operation.coherent |= bool({"glc", "sc1"} & d.modifiers.keys()) or scope in ("SCOPE_DEV", "SCOPE_SYS")
         self.resource = buffer_resource(d, operands[1]) if space == "buffer" else None
         base = operands[-1] if len(operands) > 1 else d.parse("off")
         self.base = d.scalar(base)
@@ -90,7 +92,7 @@ def _scratch(w: Wave, addresses: Array, size: int) -> tuple[Array, Array]:
     return np.ndarray((w.scratch.nbytes - size + 1,), f"V{size}", w.scratch, 0, (1,)), lanes * pitch + offsets
 
 
-def _gather(w: Wave, where: Addressing, active: Array | None, mechanism: str) -> tuple[Array, int]:
+def _gather(w: Wave, where: Addressing, active: Array | None) -> tuple[Array, int]:
     """The raw item of each active lane, zero where it is out of range, and the number of bytes read."""
     (addresses, pieces, private), size = where.resolve(w, active), where.size
     if private:
@@ -98,17 +100,17 @@ def _gather(w: Wave, where: Addressing, active: Array | None, mechanism: str) ->
         return slots[positions], 0
     _note(w, addresses, pieces, size)
     if len(pieces) == 1 and pieces[0][0] is (... if active is None else active):
-        items = w.memory.read(addresses if active is None else addresses[active], size, mechanism)
+        items = w.memory.read(w, where.operation, addresses if active is None else addresses[active], size)
         return items, items.nbytes
     items, moved = np.zeros(w.lanes, DTYPES[f"raw{size}"]), 0
     for lanes, count in pieces:
-        part = w.memory.read(addresses[lanes], count, mechanism)
+        part = w.memory.read(w, where.operation, addresses[lanes], count)
         (items if count == size else np.ndarray(w.lanes, part.dtype, items, 0, size))[lanes] = part
         moved += part.nbytes
     return items if active is None else items[active], moved
 
 
-def _scatter(w: Wave, where: Addressing, active: Array | None, items: Array, mechanism: str) -> None:
+def _scatter(w: Wave, where: Addressing, active: Array | None, items: Array) -> None:
     """`items` has an entry for every lane."""
     addresses, pieces, private = where.resolve(w, active)
     if private:
@@ -118,7 +120,7 @@ def _scatter(w: Wave, where: Addressing, active: Array | None, items: Array, mec
     _note(w, addresses, pieces, where.size)
     for lanes, count in pieces:
         part = items if count == where.size else np.ndarray(w.lanes, f"V{count}", items.copy(), 0, where.size)
-        w.memory.write(addresses[lanes], part[lanes], mechanism)
+        w.memory.write(w, where.operation, addresses[lanes], part[lanes])
 
 
 def _note(w: Wave, addresses: Array, pieces: Pieces, size: int) -> None:
@@ -133,12 +135,11 @@ def load(d: Decoder, space: str, to_lds: str | None, name: str) -> Run:
     operation.queue = "vm"
     if to_lds or d.flag("lds"):
         return _load_to_slots(d, Addressing(d, space, d.operands[-3 if space == "buffer" else -2 :], data.size), data)
-    coherent = bool({"glc", "sc1"} & d.modifiers.keys()) or d.modifiers.get("scope") in ("SCOPE_DEV", "SCOPE_SYS")
     where, deliver = Addressing(d, space, d.operands[1:], data.size), data.destination(d, d.operands[0])
 
     def run(w: Wave) -> None:
-        items, _ = _gather(w, where, w.active, "register")
-        if coherent and len(items):
+        items, _ = _gather(w, where, w.active)
+        if operation.coherent and len(items):
             w.poll(operation, where.resolve(w, None)[0].tobytes() + items.tobytes())
         w.issue(operation)
         deliver(w, w.active, items)
@@ -155,7 +156,7 @@ def _load_to_slots(d: Decoder, where: Addressing, data: Data) -> Run:
     d.use(d.parse("m0"))
 
     def run(w: Wave) -> None:
-        items, moved = _gather(w, where, w.active, "lds_dma")
+        items, moved = _gather(w, where, w.active)
         if data.size < 4:
             items = items.view(f"{'i' if data.signed else 'u'}{data.size}").astype(np.uint32).view("V4")
         elif data.size == 12:  # sources differ on the fourth dword, so nothing may rely on it
@@ -176,7 +177,7 @@ def store(d: Decoder, space: str, name: str) -> Run:
     where = Addressing(d, space, operands, data.size)
 
     def run(w: Wave) -> None:
-        _scatter(w, where, w.active, source(w), "register")
+        _scatter(w, where, w.active, source(w))
         w.issue(operation)
 
     return run
@@ -187,6 +188,7 @@ def atomic(d: Decoder, space: str, name: str) -> Run:
     update, operation, operands = Atomic(name), d.operation, list(d.operands)
     returns = d.flag("glc") or d.flag("sc0") or "RETURN" in d.modifiers.get("th", "")
     operation.queue, operation.stores = "vm" if d.machine.gfx9 or returns else "store", True
+    operation.coherent = True
     target = operands.pop(0) if returns and space != "buffer" else operands[0]
     values = operands.pop(0 if space == "buffer" else 1)
     size = update.size
@@ -202,9 +204,11 @@ def atomic(d: Decoder, space: str, name: str) -> Run:
         for chosen, _ in pieces:
             for region, which, offsets in w.memory.locate(addresses[chosen], size):
                 lanes = np.arange(w.lanes)[chosen][which]
-                found[lanes] = update.apply(region.window(size), offsets, [w.v[source][lanes] for source in sources])
-                for written in (False, True):
-                    region.footprints["register", written].add(offsets, size)
+                window = region.window(size)
+                before = window[offsets]
+                found[lanes] = update.apply(window, offsets, [w.v[source][lanes] for source in sources])
+                region.footprints["register", False].add(offsets, size)
+                w.memory.note_store(w, operation, region, offsets, before)
         w.issue(operation)
         if deliver:
             if pieces:
@@ -228,9 +232,9 @@ def async_copy(d: Decoder, direction: str, bits: str) -> Run:
         if operation.stores:
             items = np.zeros(w.lanes, f"V{size}")
             access, items[... if active is None else active] = w.lds.read(w.index, operation, span)
-            _scatter(w, where, active, items, "lds_dma")
+            _scatter(w, where, active, items)
         else:
-            access = w.lds.write(w.index, operation, span, _gather(w, where, active, "lds_dma")[0])
+            access = w.lds.write(w.index, operation, span, _gather(w, where, active)[0])
         w.issue(operation, (access,), len(span.addresses) * size)
 
     return run

@@ -1,0 +1,52 @@
+"""`pytest --amd-simulate ARCH`: a suite that was written for a GPU runs on the simulator.
+
+pytest loads this file in every run, so without the option it must change nothing, and import neither torch nor Triton.
+"""
+
+import contextlib
+from typing import Any
+
+import pytest
+
+_RUN = pytest.StashKey[object]()
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    group = parser.getgroup("triton-amd-gather", "Triton on a simulated AMD GPU")
+    group.addoption("--amd-simulate", metavar="ARCH", help="run Triton launches on the simulator, as on this AMD GPU")
+    group.addoption(
+        "--amd-max-instructions",
+        type=float,
+        default=2e7,
+        metavar="N",
+        help="skip a test that needs more simulated instructions (default: 2e7, which is about a minute)",
+    )
+    group.addoption("--amd-allow-races", action="store_true", help="a race in global memory only warns")
+
+
+def _start(config: pytest.Config, options: Any) -> None:
+    if getattr(options, "amd_simulate", None) is None or _RUN in config.stash:
+        return
+    if not options.amd_max_instructions > 0:
+        raise pytest.UsageError("--amd-max-instructions must be positive")
+    stack = contextlib.ExitStack()
+    config.add_cleanup(stack.close)
+    try:
+        from .compat.versions import require_triton
+
+        require_triton()
+        from .simulated_suite import SimulatedSuite
+
+        suite = SimulatedSuite(stack, options.amd_simulate, options.amd_max_instructions, options.amd_allow_races)
+    except (ImportError, RuntimeError, ValueError) as error:
+        raise pytest.UsageError(f"--amd-simulate: {error}") from None
+    config.stash[_RUN] = config.pluginmanager.register(suite)
+
+
+def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
+    """A conftest may ask about the GPU as it is imported."""
+    _start(early_config, early_config.known_args_namespace)
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    _start(config, config.option)

@@ -1,0 +1,77 @@
+"""The hooks that the pytest plugin adds once it is asked to simulate."""
+
+import contextlib
+from collections.abc import Iterator
+from types import TracebackType
+from typing import Any
+
+import pytest
+import triton
+
+from . import modes
+from .compat.torch.cuda_on_cpu import pretend_cuda
+from .simulation import simulate
+from .simulator.errors import SimulatorError, TooLargeError, UnsupportedError
+
+_LIBRARIES = ("triton", "triton_amd_gather", "_pytest", "pluggy")
+
+
+class SimulatedSuite:
+    def __init__(self, stack: contextlib.ExitStack, arch: str, allowance: float, allows_races: bool) -> None:
+        self._allowance, self._mode = allowance, modes.default_mode()
+        self._simulation = stack.enter_context(simulate(arch, global_races="warn" if allows_races else "raise"))
+        stack.enter_context(self._simulation.configured(finds_tensors=True))
+        stack.enter_context(pretend_cuda())
+
+    def pytest_report_header(self) -> str:
+        return f'simulated AMD GPU: {self._simulation.arch}, Triton {triton.__version__}, gather_mode="{self._mode}"'
+
+    def pytest_runtest_logstart(self) -> None:
+        self._simulation.allowance = self._allowance
+        self._simulation.launches.clear()
+
+    def pytest_runtest_makereport(self, call: pytest.CallInfo[None]) -> None:
+        """Changes the outcome from which pytest's own hook then makes the report."""
+        if call.excinfo is None or not isinstance(call.excinfo.value, Exception):
+            return
+        error = next((each for each in _causes(call.excinfo.value) if isinstance(each, SimulatorError)), None)
+        if error is None:
+            return
+        outcome: BaseException = error
+        if isinstance(error, TooLargeError):
+            limit = f"--amd-max-instructions={self._allowance:g}"
+            outcome = pytest.skip.Exception(f"too large for the simulator: {error.args[0]}, and a test has {limit}")
+        elif isinstance(error, UnsupportedError):
+            outcome = pytest.skip.Exception(f"the simulator cannot run this: {error.args[0]}")
+        frames = _users_frames(call.excinfo.tb, _kernel_frame(error.location) if outcome is error else None)
+        call.excinfo = pytest.ExceptionInfo.from_exc_info((type(outcome), outcome, frames or call.excinfo.tb))
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    """torch.compile wraps what it catches."""
+    seen = set()
+    while error is not None and id(error) not in seen:
+        seen.add(id(error))
+        yield error
+        error = error.__cause__ or getattr(error, "inner_exception", None)
+
+
+def _users_frames(frames: TracebackType | None, last: TracebackType | None) -> TracebackType | None:
+    if frames is None:
+        return last
+    rest = _users_frames(frames.tb_next, last)
+    if str(frames.tb_frame.f_globals.get("__name__")).partition(".")[0] in _LIBRARIES:
+        return rest
+    return TracebackType(rest, frames.tb_frame, frames.tb_lasti, frames.tb_lineno)
+
+
+def _kernel_frame(location: str | None) -> Any:
+    """A frame at the kernel's source line, so that pytest shows that line as the one that failed."""
+    path, _, line = (location or ":0").rpartition(":")
+    if int(line) < 1:
+        return None
+    code = compile("raise LookupError", path, "exec").replace(co_firstlineno=int(line), co_name="<kernel>")
+    try:
+        exec(code, {})
+    except LookupError as error:
+        return error.__traceback__ and error.__traceback__.tb_next

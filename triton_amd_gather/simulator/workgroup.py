@@ -1,0 +1,160 @@
+"""Runs a workgroup, one wave at a time. One that waits for another lets it run."""
+
+import linecache
+import random
+from collections.abc import Iterator
+
+from .abi import Dispatch, Grid
+from .budget import Budget
+from .errors import HazardError, SimulatorError
+from .lds import Lds
+from .memory import GlobalMemory
+from .operation import Operation
+from .program import Program
+from .races import Unordered
+from .tally import Tally
+from .trace import WaveTrace, WorkgroupTrace
+from .wave import Wave
+
+WAVE_ORDERS = ("forward", "reverse", "skewed")
+
+
+def located(
+    error: SimulatorError, program: Program, workgroup: Grid, wave: int, operation: Operation | None
+) -> SimulatorError:
+    if error.workgroup is not None:  # a race is found some time after the access that it names
+        return error
+    error.wave, error.workgroup = wave, workgroup
+    if operation is not None:
+        error.instruction = operation.instruction.text
+        if error.location is None:
+            error.location, error.context = operation.instruction.location, f"\n  at {operation.instruction}"
+        path, _, line = (error.location or ":0").rpartition(":")
+        if source := linecache.getline(path, int(line)).strip():
+            error.context += f"\n    {source}"
+    error.context += f"\n  in wave {wave} of workgroup {workgroup} of {program.name} on {program.machine.arch}"
+    return error
+
+
+class Workgroup:
+    """The waves and LDS of one workgroup, reused for many points of the grid."""
+
+    def __init__(
+        self, tally: Tally, memory: GlobalMemory, dispatch: Dispatch, waves: int, lds_bytes: int, wave_order: str,
+        budget: Budget,
+    ) -> None:  # fmt: skip
+        self.program = program = tally.program
+        self.tally, self.lds, self._order, self._budget = tally, Lds(lds_bytes, waves), wave_order, budget
+        scratch = program.listing.metadata[".private_segment_fixed_size"]
+        self.waves = [
+            Wave(index, program.machine, program.vgprs, scratch, memory, self.lds, tally) for index in range(waves)
+        ]
+        self._memory, self._dispatch, self._random = memory, dispatch, random.Random(0)
+
+    def run(self, position: Grid, traced: bool) -> Iterator[bool]:
+        """Yields whenever a wave waits for global memory to change."""
+        self.position, self.traced, unordered = position, traced, Unordered(position)
+        self._states: set[int] = set()  # those seen since global memory last changed
+        self._version, self._repeats = self._memory.version, False
+        self._turns = 0
+        self.lds.reset()
+        for wave in self.waves:
+            wave.reset(self.program.entry, traced)
+            wave.unordered = unordered
+            self._dispatch.start(wave, position)
+        while True:
+            yield from self._run_to_barrier()
+            waiting = [wave for wave in self.waves if wave.waiting]
+            if not waiting:
+                break
+            if absent := [wave.index for wave in self.waves if not wave.signalled]:
+                raise self._mismatch(waiting[0], f"wave {absent[0]} ended without reaching this barrier")
+            self.lds.pass_barrier()
+            unordered.pass_barrier()
+            for wave in self.waves:
+                wave.signalled = wave.waiting = False
+        for wave in self.waves:
+            self.tally.add(wave)
+
+    def _run_to_barrier(self) -> Iterator[bool]:
+        ready = [wave for wave in self.waves if not wave.ended][:: -1 if self._order == "reverse" else 1]
+        while ready:
+            wave = self._random.choice(ready) if self._order == "skewed" else ready[0]
+            if wave.awaits and wave.awaits.complete:
+                self.lds.acquire(wave.index, wave.awaits)
+                wave.awaits = None
+            if not wave.awaits:
+                self._run_block(wave)
+            elif all(other.awaits and not other.awaits.complete for other in ready):
+                raise self._mismatch(wave, f"only {wave.awaits.arrivals} of its waves reach this named barrier")
+            if wave.waiting or wave.ended:
+                ready.remove(wave)
+            elif wave.yields or wave.awaits or wave.next in self.program.pauses:
+                ready.append(ready.pop(ready.index(wave)))
+                wave.yields = False
+            if wave.spins:
+                wave.spins, self._budget.polled = False, True
+                self._turns += 1
+                self._repeats = self._was_here_before(ready, 0)
+                yield True
+            elif self._budget.total > self._budget.checkpoint:
+                self._check_progress(wave, ready)
+
+    def _was_here_before(self, ready: list[Wave], turn: int) -> bool:
+        """Whether the whole workgroup has had this state before. If so, it repeats itself until memory changes."""
+        if self._version != self._memory.version or self._order == "skewed":
+            self._version, self._states = self._memory.version, set()
+            return False
+        waves = (*ready, *(wave for wave in self.waves if wave not in ready))
+        state = hash((turn, self.lds.bytes.tobytes(), *(wave.state() for wave in waves)))
+        known = state in self._states
+        self._states.add(state)
+        return known
+
+    @property
+    def is_stuck(self) -> bool:
+        return self._repeats and self._version == self._memory.version
+
+    def _check_progress(self, wave: Wave, ready: list[Wave]) -> None:
+        """With no turn for another workgroup between two equal states, nothing can end the loop."""
+        self._repeats = self.is_stuck
+        if self._was_here_before(ready, self._turns + 1):
+            raise self.endless("it has come back to the same state", wave)
+        try:
+            self._budget.check()
+        except SimulatorError as error:
+            raise self._after_last_block(error, wave) from None
+
+    def endless(self, reason: str, wave: Wave | None = None) -> SimulatorError:
+        wave = wave or next(wave for wave in self.waves if not wave.ended)
+        return self._after_last_block(HazardError("runaway", f"runaway loop: {reason}"), wave)
+
+    def _mismatch(self, wave: Wave, reason: str) -> SimulatorError:
+        return self._after_last_block(HazardError("barrier", f"barrier mismatch: {reason}"), wave)
+
+    def _after_last_block(self, error: SimulatorError, wave: Wave) -> SimulatorError:
+        last = self.program.blocks[wave.path[-1][0]].operations[-1]
+        return located(error, self.program, self.position, wave.index, last)
+
+    def _run_block(self, wave: Wave) -> None:
+        program, budget, operation = self.program, self._budget, None
+        try:
+            block = program.blocks.get(wave.next) or program.decode(wave.next)
+            wave.path.append((wave.next, wave.overlapped))
+            wave.next = block.end
+            if program.interlocks:
+                wave.interlock_state, races = program.interlocks.step(wave.interlock_state, block.operations)
+                for operation, reason in races:
+                    self.tally.erratum("async_address", operation, f"an async copy races with its address: {reason}")
+            for registers, run, operation in block.steps:  # noqa: B007 - an error names the operation
+                if registers & wave.pending:
+                    raise wave.early_use(registers & wave.pending)
+                run(wave)
+            budget.total += len(block.steps)
+        except SimulatorError as error:
+            raise located(error, program, self.position, wave.index, operation) from None
+
+    def trace(self) -> WorkgroupTrace:
+        blocks = self.program.blocks
+        waves = [WaveTrace([blocks[start] for start, _ in wave.path], wave.costs or []) for wave in self.waves]
+        return WorkgroupTrace(self.position, waves)
