@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
+from .compat.triton.sources import sources_of
+
 SITE_MARK = "amd_gather.site"
 """The attribute on the pointers of an explicit call."""
 
@@ -42,4 +44,6 @@ def explain(compiled: Any) -> Sites:
         raise TypeError(
             f"compiled must be a compiled kernel, as `kernel[grid](...)` returns, not {type(compiled).__name__}"
         )
-    return Sites(Site(**site) for site in getattr(metadata, "gather_sites", ()))
+    relocate = sources_of(getattr(compiled, "src", None)).relocate
+    sites = getattr(metadata, "gather_sites", ())
+    return Sites(Site(**site | {"location": relocate(site["location"])}) for site in sites)

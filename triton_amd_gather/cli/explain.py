@@ -74,8 +74,7 @@ def _run_script(arguments: argparse.Namespace) -> tuple[int, list[Kernel]]:
         host = [sys.executable, "-m", f"{__package__}.script_host", *settings]
         script = subprocess.run(
             [*host, arguments.script, *arguments.script_arguments],
-            # Triton's cache key leaves out the file's name, so a cached kernel may name another copy of the script.
-            env=os.environ | {modes.VARIABLE: arguments.mode, "TRITON_ALWAYS_COMPILE": "1"},
+            env=os.environ | {modes.VARIABLE: arguments.mode},
             stdout=sys.stderr,
         )
         return script.returncode, [json.loads(line) for line in log]

@@ -1,8 +1,10 @@
 """Reads LLVM's `amdgcn` text: instructions with their source lines, labels, and the kernel's descriptor."""
 
 import codecs
+import functools
 import os
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -89,7 +91,7 @@ def _add_constant(constants: bytearray, line: str) -> None:
         constants += bytes(int(number[0]) if directive == ".zero" else -len(constants) % 2 ** int(number[0]))
 
 
-def parse(assembly: str) -> Listing:
+def parse(assembly: str, relocate: Callable[[str], str] = str) -> Listing:
     code, found, rest = assembly.partition(".amdgpu_metadata")
     if not found:
         raise UnsupportedError("the assembly has no .amdgpu_metadata section, so its arguments are unknown")
@@ -98,6 +100,12 @@ def parse(assembly: str) -> Listing:
         os.path.basename(name): os.path.join(folder, name)
         for folder, name in re.findall(r'\.file\s+\d+\s+(?:"([^"]*)"\s+)?"([^"]*)"', code)
     }
+
+    @functools.cache
+    def sources_in(comment: str) -> tuple[str, ...]:
+        frames = [(os.path.basename(name), row) for name, row in _SOURCE.findall(comment) if row != "0"]
+        return tuple(relocate(f"{paths.get(name, name)}:{row}") for name, row in frames)
+
     listing = Listing([], {}, {}, metadata, bytearray(), {})
     sources: tuple[str, ...] = ()
     in_data = False
@@ -115,8 +123,7 @@ def parse(assembly: str) -> Listing:
             text = _HIGH_REGISTER.sub(r"\1", text) if "/*" in text else text
             listing.instructions.append(Instruction(text, number, sources))
         elif text.startswith(".loc"):
-            frames = [(os.path.basename(name), row) for name, row in _SOURCE.findall(comment) if row != "0"]
-            sources = tuple(f"{paths.get(name, name)}:{row}" for name, row in frames) or sources
+            sources = sources_in(comment) or sources
         elif directive := re.fullmatch(r"\.amdhsa_(\w+)\s+(\d+)", text):
             listing.descriptor[directive[1]] = int(directive[2])
         elif section := re.match(r"(?:\.section\s+(?=\S)|(?=\.(?:text|data|bss)$))(\S+)", text):

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from ..compat.triton.sources import Sources
 from . import assembly, interlocks, isa
 from .errors import UnsupportedError
 from .machines import Machine
@@ -42,9 +43,9 @@ class Block:
 
 
 class Program:
-    def __init__(self, text: str, machine: Machine) -> None:
+    def __init__(self, text: str, machine: Machine, sources: Sources) -> None:
         self.text, self.machine = text, machine
-        self.listing = listing = assembly.parse(text)
+        self.listing = listing = assembly.parse(text, sources.relocate)
         self.name: str = listing.metadata[".name"]
         self.entry = listing.labels[self.name]
         self.vgprs = max(listing.descriptor.get("next_free_vgpr", 0), listing.metadata[".vgpr_count"], 1)
@@ -119,5 +120,5 @@ class Program:
 
 
 @functools.lru_cache(maxsize=16)
-def load_program(text: str, machine: Machine) -> Program:
-    return Program(text, machine)
+def load_program(text: str, machine: Machine, sources: Sources) -> Program:
+    return Program(text, machine, sources)

@@ -56,7 +56,8 @@ class Simulation:
             raise ValueError(f"the grid {grid} must lie between (0, 0, 0) and {_MAX_GRID}")
         if kernel.num_ctas != 1:
             raise UnsupportedError(f"clusters are not modelled, and the launch has num_ctas={kernel.num_ctas}")
-        program = load_program(self.edit(kernel.assembly) if self.edit else kernel.assembly, self._machine)
+        text = self.edit(kernel.assembly) if self.edit else kernel.assembly
+        program = load_program(text, self._machine, kernel.sources)
         layouts, arguments = iter(kernel.descriptor_layouts), list[Argument]()
         for (name, kind), value in zip(kernel.signature, values, strict=True):
             arguments += flatten(name, kind, value, layouts, kernel.num_warps)

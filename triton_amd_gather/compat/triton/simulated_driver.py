@@ -3,11 +3,11 @@
 import contextlib
 import functools
 import re
+import sys
 import threading
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 from unittest import mock
 
@@ -20,6 +20,8 @@ from triton.backends.driver import DriverBase
 from triton.runtime.driver import driver
 from triton.runtime.errors import OutOfResources
 
+from .sources import Sources, sources_of
+
 _MAX_THREADS = 1024
 _OPEN = threading.RLock()  # held by the thread whose simulation is open
 
@@ -27,6 +29,7 @@ _OPEN = threading.RLock()  # held by the thread whose simulation is open
 @dataclass(frozen=True)
 class Kernel:
     assembly: str
+    sources: Sources
     signature: list[tuple[str, Any]]  # (name, type) of each parameter, constexprs included
     num_warps: int
     num_ctas: int
@@ -47,19 +50,6 @@ class Device:
     launch: Callable[[Kernel, tuple[int, int, int], tuple[Any, ...]], None]
     benchmark: Callable[[Callable[[], object]], float]
     hazard: Any  # an exception class that takes a kind and a message
-
-
-# Triton gives a driver only the binary. Its load hook names the other files, so the assembly is kept from there.
-_assembly_by_hash: dict[str, str] = {}
-
-
-def _keep_assembly(module: Any, function: Any, name: str, files: dict[str, str], key: str) -> None:
-    if key not in _assembly_by_hash:
-        path = next((path for file, path in files.items() if file.endswith(".amdgcn")), None)
-        if path is None:
-            raise RuntimeError(f"Triton kept no assembly of {name} to simulate; unset TRITON_STORE_BINARY_ONLY")
-        _assembly_by_hash[key] = Path(path).read_text()
-    driver.active.loading.assembly = _assembly_by_hash[key]
 
 
 @functools.cache
@@ -92,6 +82,7 @@ class Launcher:
         metadata = self.metadata
         kernel = Kernel(
             assembly=function,
+            sources=sources_of(self.src),
             signature=[(str(name), kind) for name, kind in self.src.signature.items()],
             num_warps=metadata.num_warps,
             num_ctas=metadata.num_ctas,
@@ -120,7 +111,7 @@ class SimulatedDriver(DriverBase):  # type: ignore[misc]
     launcher_cls = Launcher
 
     def __init__(self, device: Device) -> None:
-        self.device, self.utils, self.loading = device, self, threading.local()
+        self.device, self.utils = device, self
 
     @classmethod
     def is_active(cls) -> bool:
@@ -167,7 +158,10 @@ class SimulatedDriver(DriverBase):  # type: ignore[misc]
 
     def load_binary(self, name: str, binary: bytes, shared: int, index: int) -> tuple[None, str, int, int, int]:
         """The function handle is the assembly. With no module, Triton has nothing to unload after we have gone."""
-        assembly = self.loading.assembly
+        # Triton passes only the binary. Its load hook would name the assembly's file, but a test may reset the hooks.
+        assembly = sys._getframe(1).f_locals["self"].asm.get("amdgcn")
+        if assembly is None:
+            raise RuntimeError(f"Triton kept no assembly of {name} to simulate; unset TRITON_STORE_BINARY_ONLY")
         metadata = assembly[assembly.rindex(".private_segment_fixed_size") :]
         scratch, vgprs = (
             int(re.findall(rf"\.{field}:\s+(\d+)", metadata)[0])
@@ -203,11 +197,8 @@ def simulated_device(device: Device) -> Iterator[None]:
         )
     with contextlib.ExitStack() as stack:
         stack.callback(_OPEN.release)
-        if not _is_simulated():
-            knobs.runtime.kernel_load_start_hook.add(_keep_assembly)
-            stack.callback(knobs.runtime.kernel_load_start_hook.remove, _keep_assembly)
-            # Triton's test helpers have no target unless some backend's driver is active.
-            stack.enter_context(mock.patch.object(backends["amd"].driver, "is_active", staticmethod(_is_simulated)))
+        # Triton's test helpers have no target unless some backend's driver is active.
+        stack.enter_context(mock.patch.object(backends["amd"].driver, "is_active", staticmethod(_is_simulated)))
         stack.callback(driver.set_active, driver._active)
         driver.set_active(SimulatedDriver(device))
         yield
