@@ -13,6 +13,7 @@ from .status import CANNOT_RUN, INTERRUPTED, CannotRunError, hush_triton
 _PROGRAM = "triton-amd-gather"
 _COMMANDS = {
     "demo": "run a gather GEMM on each target, stock beside ours",
+    "compare": "run a script's kernels with our lowering and without, and say which to use",
     "explain": "run a script on the simulator, and say what became of each gather and scatter",
     "bench": "compare stock, ours and Gluon peers over the workloads",
     "check": "test the results, and the lowering's assumptions about the hardware",

@@ -6,25 +6,21 @@ Whatever the script prints goes to standard error. Tensors that it puts on "cuda
 import argparse
 import json
 import os
-import subprocess
-import sys
-import tempfile
-from pathlib import Path
-from typing import Any
 
 from .. import modes
 from ..simulator import ARCHS
-from . import environment
+from . import environment, scripts
 from .options import architecture
 from .output import print_table, to_json
-from .status import FAILED, OK, CannotRunError
+from .scripts import Record, parse, shorten
+from .status import FAILED, OK
 
-Kernel = dict[str, Any]
+__all__ = ["add_arguments", "parse", "run"]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.usage = "%(prog)s SCRIPT --arch ARCH [--mode MODE] [--compile-only] [--json] [-- ARGUMENT ...]"
-    parser.add_argument("script", metavar="SCRIPT", type=Path, help="a Python file; its own arguments follow --")
+    parser.usage = scripts.USAGE.format("--arch ARCH [--mode MODE] [--compile-only] [--json]")
+    scripts.add_arguments(parser)
     parser.add_argument("--arch", required=True, type=architecture, help=f"the target: {', '.join(ARCHS)}")
     parser.add_argument(
         "--mode",
@@ -40,51 +36,30 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print JSON in place of tables")
 
 
-def parse(parser: argparse.ArgumentParser, argv: list[str]) -> argparse.Namespace:
-    split = argv.index("--") if "--" in argv else len(argv)
-    arguments, unknown = parser.parse_known_args(argv[:split])
-    if unknown:
-        parser.error(f"unrecognized arguments: {' '.join(unknown)}; the script's own go after --")
-    arguments.script_arguments = argv[split + 1 :]
-    return arguments
-
-
 def run(arguments: argparse.Namespace) -> int:
     environment.require_backend()
-    if not arguments.script.is_file():
-        raise CannotRunError(f"{arguments.script} is not a file")
-    if arguments.script.suffix == ".ipynb":
-        raise CannotRunError(f"{arguments.script} is a notebook; call triton_amd_gather.explain in a cell instead")
-    exit_code, kernels = _run_script(arguments)
+    exit_code, kernels = scripts.run(
+        arguments,
+        {modes.VARIABLE: arguments.mode},
+        action="explain",
+        arch=arguments.arch,
+        full=not arguments.compile_only,
+    )
     if arguments.json:
         print(to_json(arch=arguments.arch, script_exit_code=exit_code, kernels=kernels), end="")
     else:
         _print_kernels(kernels, arguments.arch)
     if exit_code:
-        ending = f"was ended by signal {-exit_code}" if exit_code < 0 else f"exited with status {exit_code}"
-        hint = " Under --compile-only, its checks of a kernel's output cannot pass." * arguments.compile_only
-        print(f"{arguments.script} {ending}, so any later kernel is missing.{hint}", file=sys.stderr)
+        hint = "Under --compile-only, its checks of a kernel's output cannot pass." * arguments.compile_only
+        scripts.report_failure(arguments, exit_code, hint)
     return FAILED if exit_code else OK
 
 
-def _run_script(arguments: argparse.Namespace) -> tuple[int, list[Kernel]]:
-    """In a process of its own, so that neither its output nor its end can harm the report."""
-    with tempfile.NamedTemporaryFile("r", suffix=".jsonl") as log:
-        settings = [log.name, arguments.arch, "compile" if arguments.compile_only else "run"]
-        host = [sys.executable, "-m", f"{__package__}.script_host", *settings]
-        script = subprocess.run(
-            [*host, arguments.script, *arguments.script_arguments],
-            env=os.environ | {modes.VARIABLE: arguments.mode},
-            stdout=sys.stderr,
-        )
-        return script.returncode, [json.loads(line) for line in log]
-
-
-def _print_kernels(kernels: list[Kernel], arch: str) -> None:
+def _print_kernels(kernels: list[Record], arch: str) -> None:
     if not kernels:
         print("The script launched no Triton kernel.")
     # An autotuner compiles one kernel many times, mostly to the same verdicts.
-    alike: dict[str, list[Kernel]] = {}
+    alike: dict[str, list[Record]] = {}
     for kernel in kernels:
         alike.setdefault(json.dumps([kernel["name"], kernel["mode"], kernel["sites"]]), []).append(kernel)
     for group in alike.values():
@@ -92,17 +67,13 @@ def _print_kernels(kernels: list[Kernel], arch: str) -> None:
         print(f'{name} on {arch}, gather_mode="{mode}"')
         print(*dict.fromkeys(map(_configuration, group)), sep="\n")
         if sites:
-            rows = [(_shorten(site["location"]), site["kind"], site["lowering"], site["reason"]) for site in sites]
+            rows = [(shorten(site["location"]), site["kind"], site["lowering"], site["reason"]) for site in sites]
             print_table(("location", "kind", "lowering", "reason"), rows)
         else:
             print("No gather or scatter." if mode in ("auto", "force") else "No row view, and this mode seeks no more.")
         print()
 
 
-def _configuration(kernel: Kernel) -> str:
+def _configuration(kernel: Record) -> str:
     settings = kernel["constants"] | {option: kernel[option] for option in ("num_warps", "num_stages")}
     return "  with " + ", ".join(f"{name}={value}" for name, value in settings.items())
-
-
-def _shorten(location: str) -> str:
-    return location.removeprefix(os.getcwd() + os.sep)

@@ -1,49 +1,52 @@
-"""The process in which `explain` runs a script. It logs each kernel as a line of JSON, before the first launch."""
+"""The process in which `explain` and `compare` run a script. It logs what it learns at once, as lines of JSON."""
 
+import contextlib
 import json
 import os
 import runpy
 import sys
 import traceback
-from dataclasses import asdict
-from typing import Any
 
 from ..compat.torch.cuda_on_cpu import pretend_cuda
-from ..compat.triton.kernel_watch import constexprs, watch_kernels
-from ..report import explain
+from ..compat.triton.kernel_watch import watching
 from ..simulation import simulate
+from .comparer import Comparer, describe
+from .trials import OnGpu, OnSimulator
 
 
-def _describe(kernel: Any) -> dict[str, Any]:
-    metadata = kernel.metadata
-    return {
-        "name": metadata.name,
-        "mode": metadata.gather_mode,
-        "num_warps": metadata.num_warps,
-        "num_stages": metadata.num_stages,
-        "constants": {name: repr(value) for name, value in constexprs(kernel).items()},
-        "sites": [asdict(site) for site in explain(kernel)],
-    }
-
-
-def _run_as_main(argv: list[str]) -> None:
-    path = os.path.abspath(argv[0])
-    sys.argv, sys.path[0] = argv, os.path.dirname(os.path.realpath(path))
+def _run_as_main(argv: list[str], is_module: bool) -> None:
+    sys.argv = argv
     try:
-        runpy.run_path(path, run_name="__main__")
+        if is_module:
+            runpy.run_module(argv[0], run_name="__main__", alter_sys=True)
+        else:
+            sys.path[0] = os.path.dirname(os.path.realpath(argv[0]))
+            runpy.run_path(os.path.abspath(argv[0]), run_name="__main__")
     except Exception as error:
         frames = error.__traceback__
-        while frames and frames.tb_frame.f_code.co_filename != path:
+        while frames and (frames.tb_frame.f_globals is globals() or frames.tb_frame.f_globals is vars(runpy)):
             frames = frames.tb_next
         traceback.print_exception(type(error), error, frames)
         sys.exit(1)
 
 
-def main(log_path: str, arch: str, action: str, *argv: str) -> None:
-    with open(log_path, "w") as log, simulate(arch), pretend_cuda():
-        watch_kernels(lambda kernel: print(json.dumps(_describe(kernel)), file=log, flush=True), action == "run")
-        _run_as_main(list(argv))
+def main(argv: list[str], log: str, is_module: bool, action: str, arch: str | None, full: bool) -> None:
+    """With no `arch`, the script runs on the GPU. Unless `full`, a launch may be left out."""
+    with open(log, "w") as file, contextlib.ExitStack() as stack:
+
+        def write(record: object) -> None:
+            print(json.dumps(record), file=file, flush=True)
+
+        if arch:
+            simulation = stack.enter_context(simulate(arch))
+            stack.enter_context(simulation.configured(finds_tensors=True))
+            stack.enter_context(pretend_cuda())
+        if action == "compare":
+            stack.enter_context(watching(Comparer(OnSimulator(simulation, full) if arch else OnGpu(), write)))
+        else:
+            stack.enter_context(watching(lambda _, launch: full and launch(), lambda kernel: write(describe(kernel))))
+        _run_as_main(argv, is_module)
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main(sys.argv[2:], **json.loads(sys.argv[1]))

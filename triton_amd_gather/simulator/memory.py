@@ -1,12 +1,11 @@
 """Global memory: the storages of a launch's tensors, each at its own far-apart device address."""
 
 import bisect
-import ctypes
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .allocations import Storage, storage_of, tensor_at
+from .allocations import Storage, bytes_of, storage_of, tensor_at
 from .errors import HazardError
 from .formats import Array
 from .operation import Operation
@@ -57,7 +56,7 @@ class Region:
         self.footprints = {(mechanism, write): Footprint() for mechanism in MECHANISMS for write in (False, True)}
         # The rest of the last dword lies in the same page on the host, too.
         self.dword_reach = self.size + -(base + self.size) % 4 * whole_dwords
-        self.bytes = np.asarray((ctypes.c_uint8 * self.dword_reach).from_address(storage.address))
+        self.bytes = bytes_of(Storage(storage.address, self.dword_reach))
         self._windows: dict[int, Array] = {}
 
     def window(self, size: int) -> Array:

@@ -4,7 +4,7 @@ import triton
 import triton_amd_gather as tag
 from triton_amd_gather.cli.output import print_table
 
-COMMANDS = ("demo", "explain", "bench", "check")
+COMMANDS = ("demo", "compare", "explain", "bench", "check")
 
 
 def test_help_and_version(cli):

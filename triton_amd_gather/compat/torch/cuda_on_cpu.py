@@ -9,6 +9,7 @@ import math
 import os
 import re
 import sys
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from types import ModuleType, SimpleNamespace
 from typing import Any
@@ -155,11 +156,14 @@ def _serving_cpu(register: Callable[..., None]) -> Callable[..., None]:
 
     def impl(library: Any, name: Any, function: Any, dispatch_key: str = "", **options: Any) -> None:
         key, operator = dispatch_key or library.dispatch_key, (library.ns, str(name))
-        if library.ns not in ("aten", "prims") and key in ("", "CUDA", "CompositeExplicitAutograd"):
+        is_torchs = re.match(r"torch\.(?!_?library)", sys._getframe(1).f_globals.get("__name__", ""))
+        if library.ns not in ("aten", "prims") and not is_torchs and key in ("", "CUDA", "CompositeExplicitAutograd"):
             function = _pretending(function)
             if key == "CUDA":
                 for_gpu.add(operator)
-                register(library, name, function, "CPU", **options | {"allow_override": True})
+                with warnings.catch_warnings():
+                    warnings.simplefilter("ignore")  # of overriding
+                    register(library, name, function, "CPU", **options | {"allow_override": True})
         if key != "CPU" or operator not in for_gpu:
             register(library, name, function, dispatch_key, **options)
 

@@ -1,24 +1,64 @@
 """Sees every compiled kernel that this process launches, whoever compiled it."""
 
-from collections.abc import Callable
-from typing import Any
+import contextlib
+import functools
+import traceback
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+from unittest import mock
 
+import triton
 from triton.compiler import CompiledKernel
 
+_LAUNCHER_ARGUMENTS = 9  # the grid, stream, function, metadata and hooks, before the kernel's own
+_TUNERS = ("torch._inductor.runtime.benchmarking", "torch._inductor.autotune_process")
 
-def watch_kernels(report: Callable[[Any], None], launch: bool) -> None:
-    """For the rest of the process, report each kernel once, as it is loaded. Without `launch`, none of them runs."""
+
+class Call(NamedTuple):
+    kernel: Any
+    grid: tuple[int, int, int]
+    arguments: tuple[Any, ...]  # constexprs included
+
+
+Interceptor = Callable[[Call, Callable[[], object]], object]
+
+
+@contextlib.contextmanager
+def watching(intercept: Interceptor, report: Callable[[Any], None] = lambda kernel: None) -> Iterator[None]:
+    """Each kernel is reported once, as it is loaded. A launch goes to `intercept`, with a function that performs it."""
     load, seen = CompiledKernel._init_handles, set()
+
+    def launch(kernel: Any, launcher: Callable[..., object], *given: Any) -> object:
+        call = Call(kernel, (int(given[0]), int(given[1]), int(given[2])), given[_LAUNCHER_ARGUMENTS:])
+        return intercept(call, lambda: launcher(*given))
 
     def report_and_load(kernel: Any) -> None:
         if kernel.hash not in seen:
             seen.add(kernel.hash)
             report(kernel)
         load(kernel)
-        if not launch:
-            kernel._run = lambda *arguments: None
+        if getattr(kernel._run, "func", None) is not launch:
+            kernel._run = functools.partial(launch, kernel, kernel._run)
 
-    CompiledKernel._init_handles = report_and_load
+    with mock.patch.object(CompiledKernel, "_init_handles", report_and_load):
+        yield
+
+
+def is_tuning() -> bool:
+    """Whether the caller runs inside a trial of Triton's autotuner or Inductor's."""
+    callers = ((frame.f_globals.get("__name__"), frame.f_code.co_name) for frame, _ in traceback.walk_stack(None))
+    return any(caller[0] in _TUNERS or caller == ("triton.runtime.autotuner", "_bench") for caller in callers)
+
+
+def recompiled(kernel: Any, **changes: object) -> Any:
+    """The same specialization with other options. Its metadata holds the options, as JSON has left them."""
+    options = {name: _frozen(value) for name, value in kernel.metadata._asdict().items()}
+    source = getattr(kernel.src, "path", kernel.src)
+    return triton.compile(source, target=kernel.metadata.target, options=options | changes)
+
+
+def _frozen(value: object) -> object:
+    return tuple(map(_frozen, value)) if isinstance(value, list) else value
 
 
 def constexprs(kernel: Any) -> dict[str, Any]:
@@ -27,3 +67,13 @@ def constexprs(kernel: Any) -> dict[str, Any]:
     parameters = source.fn.params if hasattr(source, "fn") else ()
     declared = (parameter for parameter in parameters if parameter.is_constexpr)
     return {p.name: source.constants[p.num,] for p in declared if (p.num,) in source.constants}
+
+
+def leaves(call: Call) -> Iterator[tuple[str, Any, Any]]:
+    """(name, type in the signature, value) of each argument that reaches the kernel. Tuples are taken apart."""
+    pending = list(zip(call.kernel.src.signature.items(), call.arguments, strict=True))
+    for (name, kind), value in pending:
+        if isinstance(kind, tuple):
+            pending += (((f"{name}[{n}]", each), value[n]) for n, each in enumerate(kind))
+        elif kind != "constexpr":
+            yield str(name), kind, value

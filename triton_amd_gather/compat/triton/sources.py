@@ -23,6 +23,11 @@ _DOTTED = re.compile(r"[A-Za-z_][\w.]*")
 class Sources:
     functions: tuple[tuple[str, range], ...] = ()  # the file and lines of the kernel, and of each function it names
 
+    @property
+    def origin(self) -> str | None:
+        """Where the kernel's own definition starts."""
+        return next((f"{file}:{lines.start}" for file, lines in self.functions), None)
+
     def relocate(self, location: str) -> str:
         """`file:line` as it is today."""
         path, _, line = location.rpartition(":")

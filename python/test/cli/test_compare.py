@@ -1,0 +1,136 @@
+import json
+import time
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+import torch
+import triton
+import triton.language as tl
+
+import triton_amd_gather as tag
+from triton_amd_gather.cli import compare, scripts, trials
+from triton_amd_gather.cli.comparer import Comparer
+from triton_amd_gather.compat.triton.kernel_watch import watching
+
+
+@triton.jit
+def add_product(A, Index, B, Targets, K):
+    """Adds to the tensor whose address is in Targets."""
+    r, m = tl.arange(0, 32), tl.program_id(0) * 32 + tl.arange(0, 32)
+    rows, out = tl.load(Index + m), tl.load(Targets).to(tl.pointer_type(tl.float32)) + m[:, None] * 32 + r[None, :]
+    acc = tl.load(out)
+    for k in range(0, K, 32):
+        a = tl.load(A + rows[:, None] * K + (k + r)[None, :])
+        acc = tl.dot(a, tl.load(B + (k + r)[:, None] * 32 + r[None, :]), acc)
+    tl.store(out, acc)
+
+
+def add_twice(workgroups=2, kernel=add_product):
+    """Whether the output then holds the product exactly twice."""
+    a, b = torch.randint(4, (50, 256)).half(), torch.randint(4, (256, 32)).half()
+    index, out = torch.randint(50, (32 * workgroups,)), torch.zeros(32 * workgroups, 32)
+    for _ in range(2):
+        kernel[(workgroups,)](a, index, b, torch.tensor([out.data_ptr()]), 256)
+    return torch.equal(out, 2 * a[index].float() @ b.float())
+
+
+@pytest.fixture
+def compared(cli, monkeypatch):
+    """The command, with a function in this process in the place of the script."""
+
+    def run(function, *argv, edit=None):
+        def host(_, environment, action, arch, full):
+            records = []
+            with tag.simulate("gfx1250", edit=edit) as sim, sim.configured(finds_tensors=True):
+                device = trials.OnSimulator(sim, full) if arch else stand_in_gpu()
+                with watching(Comparer(device, records.append)):
+                    return int(not function()), records
+
+        monkeypatch.setattr(scripts, "run", host)
+        return cli("compare", "script.py", *argv)
+
+    return run
+
+
+def stand_in_gpu():
+    class Event(SimpleNamespace):
+        def record(self):
+            self.time = time.process_time()
+
+        def elapsed_time(self, end):
+            return 1000 * (end.time - self.time)
+
+    driver = triton.runtime.driver.active
+    driver.get_device_interface = lambda: SimpleNamespace(Event=Event, synchronize=lambda: None)
+    driver.get_empty_cache_for_benchmark, driver.clear_cache = list, list.clear
+    return trials.OnGpu()
+
+
+def test_a_verdict_leaves_the_scripts_results_alone(compared):
+    status, out, _ = compared(add_twice, "--arch", "gfx1250", "--json")
+    report = json.loads(out)
+    assert (status, report["version"], report["speedup_is"], report["unfinished"]) == (0, 1, "modelled", [])
+    (kernel,) = report["kernels"]
+    assert (kernel["result"], kernel["rows_by"], kernel["sampled"]) == ("identical", ["tdm"], False)
+    (launch,) = kernel["launches"]
+    assert list(kernel["speedup"]) == ["hbm", "latency", "cached"] and launch["workgroups_compared"] == 2
+    assert kernel["speedup"]["hbm"] == launch["times"]["off"]["hbm"] / launch["times"]["auto"]["hbm"] != 1
+
+
+@pytest.mark.parametrize(("dropped", "result"), [("v_wmma", "DIFFER"), ("s_wait_tensorcnt", "auto fails")])
+def test_a_wrong_result_fails(compared, dropped, result):
+    def drop(text):
+        return "\n".join(line for line in text.splitlines() if dropped not in line or "tensor_load" not in text)
+
+    status, out, err = compared(add_twice, "--arch", "gfx1250", edit=drop)
+    (row,) = (line for line in out.splitlines() if line.startswith("add_product  "))
+    assert status == 1 and result in row and row.endswith("off") and "exited" not in err
+
+
+def test_a_large_launch_is_sampled_and_says_so(compared, monkeypatch):
+    monkeypatch.setattr(trials, "_SAMPLE", 5000)
+    monkeypatch.setattr(trials, "_WHOLE_LAUNCH", 50_000)
+    status, out, err = compared(lambda: add_twice(5000), "--arch", "gfx1250")
+    assert "identical (sample)" in out and "of 5,000 workgroups" in out and "modelled" in out
+    assert status == 1 and "Too large to simulate in full: add_product" in out and "--full" in err
+
+
+def test_only_the_autotuners_choice_is_compared(compared):
+    tuned = triton.autotune([triton.Config({}, num_stages=n) for n in (2, 3)], [])(add_product)
+    status, out, _ = compared(lambda: add_twice(kernel=tuned), "--arch", "gfx1250", "--json")
+    (launch,) = json.loads(out)["kernels"][0]["launches"]
+    assert (status, launch["num_stages"]) == (0, tuned.best_config.num_stages)
+
+
+def test_a_gpu_is_measured(compared, monkeypatch):
+    monkeypatch.setattr(compare.environment, "amd_gpu", lambda: "gfx1250")
+    monkeypatch.setattr(trials, "_TIMED_RUNS", 2)
+    status, out, _ = compared(add_twice, "--json")
+    report = json.loads(out)
+    assert (status, report["speedup_is"], report["kernels"][0]["result"]) == (0, "measured", "identical")
+    assert report["kernels"][0]["speedup"]["measured"] > 0
+
+
+@pytest.mark.parametrize(
+    ("result", "speedups", "mode"),
+    [
+        ("close", (1.3, 0.99), "auto"),
+        ("identical", (1.3, 0.9), "off"),
+        ("identical", (1.01, 0.99), "either"),
+        ("nothing stored", (1.3, 1.3), "off"),
+    ],
+)
+def test_auto_is_advised_for_a_gain_with_no_loss(result, speedups, mode):
+    times = {"off": dict(enumerate(speedups)), "auto": {0: 1, 1: 1}}
+    launch = {"result": result, "times": times, "sites": [], "grid": (1,), "workgroups_compared": 1}
+    assert compare._verdict("kernel", "file.py:1", [launch])["mode"] == mode
+
+
+def test_a_test_suite_is_run_as_a_module(cli):
+    Path("test_it.py").write_text(Path(__file__).read_text().partition("@pytest.fixture")[0])
+    with open("test_it.py", "a") as file:
+        file.write("def test_it():\n    assert add_twice()\n\n\ndef test_other():\n    assert False\n")
+    status, out, err = cli("compare", "-m", "pytest", "test_it.py", "-k", "not other", "--arch", "gfx1250", "-m", "")
+    assert status == 0 and "1 passed" in err, err
+    assert [line.split()[:3] for line in out.splitlines() if "TDM" in line] == [["add_product", "identical", "TDM"]]

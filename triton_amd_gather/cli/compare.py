@@ -1,0 +1,132 @@
+"""Run each distinct Triton launch of a script with gather_mode "off" and "auto", and say which to use.
+
+On an AMD GPU the speed-up is measured. Elsewhere the script runs on the simulator, and the speed-up is modelled.
+The script's own results are untouched, and whatever it prints goes to standard error.
+"""
+
+import argparse
+import math
+from statistics import geometric_mean
+
+from ..simulator import ARCHS
+from . import environment, scripts
+from .comparer import RESULTS
+from .options import architecture
+from .output import print_table, to_json
+from .scripts import Record, parse, shorten
+from .status import FAILED, OK, CannotRunError
+
+__all__ = ["add_arguments", "parse", "run"]
+
+_TIE = 0.03  # a smaller gain or loss is within the noise of the model, and of a measurement
+_WRONG = ("DIFFER", "auto fails")
+_ENGINES = {"tdm": "TDM", "lds_dma": "DMA to LDS", "stock": "as stock"}
+_REGIMES = """\
+hbm      the grid fills the GPU, and the data comes from HBM
+latency  few workgroups, as in decoding a small batch
+cached   the data is already in cache"""
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = scripts.USAGE.format("[--arch ARCH] [--full] [--json]")
+    scripts.add_arguments(parser)
+    parser.add_argument("--arch", type=architecture, help=f"the target: {', '.join(ARCHS)} (default: this GPU)")
+    parser.add_argument("--full", action="store_true", help="simulate every workgroup, however long that takes")
+    parser.add_argument("--json", action="store_true", help="print JSON in place of the table")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    environment.require_backend()
+    gpu = environment.amd_gpu()
+    arch = arguments.arch or gpu
+    if arch is None:
+        raise CannotRunError(f"there is no AMD GPU here, so name one to simulate with --arch: {', '.join(ARCHS)}")
+    measured = arch == gpu
+    exit_code, records = scripts.run(
+        arguments, {}, action="compare", arch=None if measured else arch, full=arguments.full
+    )
+    unfinished = list(dict.fromkeys(record["unfinished"] for record in records if "unfinished" in record))
+    by_name: dict[tuple[str, str], list[Record]] = {}
+    for record in records:
+        if "name" in record:
+            by_name.setdefault((record["name"], record.pop("source")), []).append(record)
+    kernels = [_verdict(*key, launches) for key, launches in by_name.items()]
+    if arguments.json:
+        header = {"arch": arch, "speedup_is": "measured" if measured else "modelled", "script_exit_code": exit_code}
+        print(to_json(**header, unfinished=unfinished, kernels=kernels), end="")
+    elif kernels:
+        _print_report(kernels, arch, measured, unfinished)
+    if exit_code:
+        hint = "Its checks of an unfinished launch's output cannot pass without --full." * bool(unfinished)
+        scripts.report_failure(arguments, exit_code, hint)
+    elif not kernels:
+        raise CannotRunError(f"{arguments.script} launched no Triton kernel, so there is nothing to compare")
+    return FAILED if exit_code or any(kernel["result"] in _WRONG for kernel in kernels) else OK
+
+
+def _verdict(name: str, source: str, launches: list[Record]) -> Record:
+    """Over a kernel's distinct launches: the worst result, and the ratio of the summed times of those that change."""
+    result = max((launch["result"] for launch in launches), key=RESULTS.index)
+    times = [launch["times"] for launch in launches if launch["times"]]
+    speedup = {
+        regime: sum(each["off"][regime] for each in times) / sum(each["auto"][regime] for each in times)
+        for regime in (times[0]["off"] if times else ())
+    }
+    if result in ("same code", "off fails"):
+        mode = "either" if result == "same code" else "auto"
+    elif result not in ("identical", "close") or not speedup or min(speedup.values()) < 1 - _TIE:
+        mode = "off"
+    else:
+        mode = "auto" if max(speedup.values()) > 1 + _TIE and geometric_mean(speedup.values()) > 1 else "either"
+    lowerings = {site["lowering"] for launch in launches for site in launch["sites"]}
+    return {
+        "name": name,
+        "source": source,
+        "result": result,
+        "rows_by": sorted(lowerings - {"stock"} or lowerings),
+        "speedup": speedup or None,
+        "mode": mode,
+        "sampled": any(map(_is_sampled, launches)),
+        "launches": launches,
+    }
+
+
+def _is_sampled(launch: Record) -> bool:
+    return bool(0 < launch["workgroups_compared"] < math.prod(launch["grid"]))
+
+
+def _print_report(kernels: list[Record], arch: str, measured: bool, unfinished: list[str]) -> None:
+    regimes = list(dict.fromkeys(regime for kernel in kernels for regime in kernel["speedup"] or ()))
+    rows = [
+        (
+            kernel["name"],
+            kernel["result"] + " (sample)" * kernel["sampled"],
+            " + ".join(_ENGINES.get(engine, engine) for engine in kernel["rows_by"]) or "no gather",
+            *(kernel["speedup"] and f"{kernel['speedup'][regime]:.2f}x" for regime in regimes),
+            kernel["mode"],
+        )
+        for kernel in kernels
+    ]
+    source = f"measured on this {arch}" if measured else f"modelled for {arch}, not measured"
+    print(f'gather_mode="auto" against "off". Speed-ups are {source}.\n')
+    print_table(("kernel", "results", "rows move by", *regimes, "use"), rows, numeric=range(3, 3 + len(regimes)))
+    notes = [
+        f"{kernel['name']}: {note}" for kernel in kernels for launch in kernel["launches"] for note in _notes(launch)
+    ]
+    if unfinished:
+        notes.append(
+            f"Too large to simulate in full: {', '.join(unfinished)}. The script and its later kernels got only part "
+            "of that output; --full runs it all."
+        )
+    for block in (_REGIMES * (bool(regimes) and not measured), "\n".join(dict.fromkeys(notes))):
+        print(f"\n{block}\n" * bool(block), end="")
+
+
+def _notes(launch: Record) -> list[str]:
+    notes = [f"{who} failed with {error}" for who, error in launch["errors"].items()]
+    if _is_sampled(launch):
+        notes.append(f"a sample of {launch['workgroups_compared']:,} of {math.prod(launch['grid']):,} workgroups")
+    if launch["differing"]:
+        notes.append(f"{', '.join(launch['differing'])} DIFFERS, by up to {launch['largest_difference']:.3g}")
+    kept = (site for site in launch["sites"] if site["lowering"] == "stock")
+    return notes + [f"{shorten(site['location'])} is left as stock: {site['reason']}" for site in kept]

@@ -1,0 +1,122 @@
+"""Runs each distinct launch of a process under `off` and under `auto`, and says how the two differ."""
+
+import math
+from collections.abc import Callable
+from dataclasses import asdict
+from typing import Any
+
+import torch
+
+from ..compat.triton.kernel_watch import Call, constexprs, is_tuning, leaves, recompiled
+from ..compat.triton.sources import sources_of
+from ..report import explain
+from .output import summarize
+from .trials import Device, Outputs, Trial
+
+RESULTS = ("same code", "identical", "close", "nothing stored", "not compared", "off fails", "auto fails", "DIFFER")
+"""From the best to the worst."""
+_LEAST_TOLERANCE = {torch.float64: 1e-9}
+_TOLERANCE = 1e-3  # a float32 result often comes from 16-bit products
+
+
+def describe(kernel: Any) -> dict[str, Any]:
+    metadata = kernel.metadata
+    return {
+        "name": metadata.name,
+        "mode": metadata.gather_mode,
+        "num_warps": metadata.num_warps,
+        "num_stages": metadata.num_stages,
+        "constants": {name: repr(value) for name, value in constexprs(kernel).items()},
+        "sites": [asdict(site) for site in explain(kernel)],
+    }
+
+
+class Comparer:
+    """An interceptor of launches. It writes a record for each distinct one, and for each that is left unfinished."""
+
+    def __init__(self, device: Device, write: Callable[[dict[str, Any]], None]) -> None:
+        self._device, self._write, self._busy = device, write, False
+        self._seen, self._too_large = set[object](), set[object]()
+
+    def __call__(self, call: Call, launch: Callable[[], object]) -> None:
+        if self._busy or not math.prod(call.grid):
+            launch()
+            return
+        if is_tuning():
+            self._device.tune(launch)
+            return
+        key = _identity(call)
+        if key not in self._seen and self._device.can_try():
+            self._seen.add(key)
+            self._busy = True
+            try:
+                self._write(self._compare(call))
+            finally:
+                self._busy = False
+        if key not in self._too_large and not self._device.perform(launch):
+            self._too_large.add(key)
+            self._write({"unfinished": call.kernel.metadata.name})
+
+    def _compare(self, call: Call) -> dict[str, Any]:
+        record = describe(call.kernel) | {"grid": call.grid, "workgroups_compared": 0, "errors": {}, "times": None}
+        record |= {"result": "not compared", "largest_difference": None, "differing": []}
+        record["source"] = sources_of(call.kernel.src).origin
+        del record["mode"]
+        kernels, trials = {}, dict[str, Trial]()
+        for mode in ("off", "auto"):
+            try:
+                kernels[mode] = _in_mode(call.kernel, mode)
+            except Exception as error:
+                record["errors"][mode] = summarize(error)
+        if "auto" in kernels:
+            record["sites"] = describe(kernels["auto"])["sites"]
+        if len(kernels) == 2 and kernels["off"].kernel == kernels["auto"].kernel:
+            return record | {"result": "same code"}
+        for mode, kernel in kernels.items():
+            try:
+                trials[mode] = self._device.attempt(call._replace(kernel=kernel), trials.get("off"))
+            except Exception as error:
+                record["errors"][mode] = summarize(error)
+        if len(trials) < 2:
+            return record | {"result": f"{next(iter(record['errors']))} fails" if trials else "not compared"}
+        record["workgroups_compared"] = trials["off"].workgroups
+        record |= _agreement(trials["off"].outputs, trials["auto"].outputs)
+        try:
+            record["times"] = self._device.times(trials)
+        except Exception as error:
+            record["errors"]["timing"] = summarize(error)
+        return record
+
+
+def _identity(call: Call) -> object:
+    """Launches that differ only in their tensors' contents, or in a float, count as one."""
+    scalars = (value for _, _, value in leaves(call) if not isinstance(value, float))
+    sizes = (each if isinstance(each, int) else repr(getattr(each, "shape", None)) for each in scalars)
+    return call.kernel.hash, call.grid, *sizes
+
+
+def _in_mode(kernel: Any, mode: str) -> Any:
+    own = kernel.metadata.gather_mode
+    is_stock = own == "explicit" and not explain(kernel)
+    return kernel if own == mode or (is_stock and mode == "off") else recompiled(kernel, gather_mode=mode)
+
+
+def _agreement(off: Outputs, auto: Outputs) -> dict[str, Any]:
+    """Floats may differ as a sum does in another order: by a little of their own size, or of their tensor's."""
+    largest, differing, identical = 0.0, [], True
+    for stored in (off | auto).values():
+        written = torch.cat([outputs[stored.key].indices for outputs in (off, auto) if stored.key in outputs]).unique()
+        a, b = (stored.as_left_by(outputs, written) for outputs in (off, auto))
+        if torch.equal(a.view(torch.uint8), b.view(torch.uint8)):
+            continue
+        identical, is_close = False, False
+        if a.is_floating_point():
+            tolerance = max(2 * torch.finfo(a.dtype).eps, _LEAST_TOLERANCE.get(a.dtype, _TOLERANCE))
+            a, b = a.double(), b.double()
+            typical = float(a[a.isfinite()].abs().median().nan_to_num())
+            is_close = torch.allclose(b, a, tolerance, tolerance * typical, equal_nan=True)
+        if not a.is_complex():
+            largest = max(largest, float((a.double() - b.double()).abs().nan_to_num(posinf=0).max()))
+        differing += [] if is_close else [stored.name]
+    result = "DIFFER" if differing else "close" if not identical else "identical" if off else "nothing stored"
+    return {"result": result, "largest_difference": largest, "differing": differing}

@@ -1,0 +1,210 @@
+"""Runs a launch without keeping its effects, and times it: measured on a GPU, or modelled on the simulator."""
+
+import bisect
+import contextlib
+import copy
+import itertools
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from statistics import fmean, median
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+import triton
+
+from ..compat.triton.kernel_watch import Call, leaves
+from ..simulator import Launch, Simulation
+from ..simulator.allocations import Storage, bytes_of, is_tensor, live_tensors, storage_of, tensor_at
+from ..simulator.errors import TooLargeError
+from ..simulator.execute import Sample
+
+# In simulated instructions.
+_SAMPLE, _TUNING_SAMPLE, _MODELLED, _WHOLE_LAUNCH = 200_000, 20_000, 60_000, 5_000_000
+_TRACED, _MOST_MODELLED = 256, 4  # workgroups
+_TIMED_RUNS = 21
+_LONGEST_POINTER_TABLE = 1 << 16
+
+
+@dataclass(frozen=True)
+class Stored:
+    """What a trial left in one storage, which holds its old contents again."""
+
+    key: Storage
+    name: str
+    contents: torch.Tensor  # a row of bytes for each of its elements
+    indices: torch.Tensor  # ascending
+    values: torch.Tensor  # a row of bytes for each index
+
+    def as_left_by(self, outputs: "Outputs", indices: torch.Tensor) -> torch.Tensor:
+        values = self.contents[indices]
+        if own := outputs.get(self.key):
+            values[torch.searchsorted(indices, own.indices)] = own.values
+        return values.view(self.key.dtype if isinstance(self.key.dtype, torch.dtype) else torch.uint8).flatten()
+
+
+Outputs = dict[Storage, Stored]
+Times = dict[str, dict[str, float]]  # by mode, and then by regime
+
+
+@dataclass(frozen=True)
+class Trial:
+    workgroups: int
+    outputs: Outputs
+    evidence: Any  # what `times` needs
+
+
+class Device(Protocol):
+    def can_try(self) -> bool: ...
+
+    def attempt(self, call: Call, like: Trial | None) -> Trial:
+        """Runs the same workgroups as `like` did."""
+
+    def times(self, trials: dict[str, Trial]) -> Times: ...
+
+    def perform(self, launch: Callable[[], object]) -> bool:
+        """The script's own launch. Returns whether it ran to its end."""
+
+    def tune(self, launch: Callable[[], object]) -> None:
+        """A trial of an autotuner."""
+
+
+def _by_element(data: torch.Tensor, storage: Storage) -> torch.Tensor:
+    size = storage.dtype.itemsize
+    return data[: len(data) // size * size].view(-1, size)
+
+
+class OnSimulator:
+    """Times are modelled cycles of one compute unit, for all the launch's work."""
+
+    def __init__(self, simulation: Simulation, full: bool) -> None:
+        self._simulation, self._full = simulation, full
+
+    def can_try(self) -> bool:
+        return True
+
+    def attempt(self, call: Call, like: Trial | None) -> Trial:
+        everything = math.prod(call.grid)
+        sample = Sample(like.workgroups) if like else Sample(everything, math.inf if self._full else _SAMPLE)
+        with self._simulation.configured(sample=sample, traced_workgroups=_TRACED):
+            call.kernel[call.grid](*call.arguments)
+        launch, outputs = self._simulation.launches.pop(), {}
+        for storage, (name, positions, left) in launch.undone.items():
+            if storage.dtype is not None:
+                contents, size = _by_element(torch.from_numpy(bytes_of(storage)), storage), storage.dtype.itemsize
+                elements, places = np.unique(positions // size, return_inverse=True)
+                values = contents.numpy()[elements]
+                values[places, positions % size] = left
+                outputs[storage] = Stored(storage, name, contents, torch.from_numpy(elements), torch.from_numpy(values))
+        return Trial(launch.simulated, outputs, launch)
+
+    def times(self, trials: dict[str, Trial]) -> Times:
+        """Models a few workgroups, chosen by where the work is: those that find nothing to do count for little."""
+        stock: Launch = trials["off"].evidence
+        lengths = {t.workgroup: sum(len(b.operations) for w in t.waves for b in w.blocks) for t in stock.traces}
+        ranked = sorted(lengths, key=lengths.__getitem__)
+        work = list(itertools.accumulate(lengths[workgroup] for workgroup in ranked))
+        count = min(max(_MODELLED // lengths[ranked[-1]], 1), _MOST_MODELLED)
+        chosen = {ranked[bisect.bisect(work, work[-1] * (n + 0.5) / count)] for n in range(count)}
+        scale = stock.workgroups * fmean(lengths.values()) / fmean(lengths[workgroup] for workgroup in chosen)
+        times = {}
+        for mode, trial in trials.items():
+            launch = copy.copy(trial.evidence)
+            launch.traces = [trace for trace in launch.traces if trace.workgroup in chosen]
+            times[mode] = {regime: scale * cycles for regime, cycles in launch.model().cycles.items()}
+        return times
+
+    def perform(self, launch: Callable[[], object]) -> bool:
+        self._simulation.allowance = math.inf if self._full else _WHOLE_LAUNCH
+        try:
+            launch()
+        except TooLargeError:
+            return False
+        finally:
+            self._simulation.allowance = math.inf
+            self._simulation.launches.clear()
+        return True
+
+    def tune(self, launch: Callable[[], object]) -> None:
+        with self._simulation.configured(sample=Sample(_MOST_MODELLED, _TUNING_SAMPLE)):
+            launch()
+
+
+class OnGpu:
+    """Times are measured microseconds, with the caches flushed before each run."""
+
+    def can_try(self) -> bool:
+        return not (torch.cuda.is_available() and torch.cuda.is_current_stream_capturing())
+
+    def attempt(self, call: Call, like: Trial | None) -> Trial:
+        outputs = {}
+        with _saved(call) as saved:
+            call.kernel[call.grid](*call.arguments)
+            for storage, (name, contents, before) in saved.items():
+                if not torch.equal(contents, before):
+                    indices = (contents != before).any(1).nonzero()[:, 0]
+                    outputs[storage] = Stored(storage, name, contents, indices, contents[indices])
+        return Trial(math.prod(call.grid), outputs, call)
+
+    def times(self, trials: dict[str, Trial]) -> Times:
+        """The modes take turns, so that a drifting clock favours neither. Each run starts from the same inputs."""
+        driver, runs = triton.runtime.driver.active, {mode: list[tuple[Any, Any]]() for mode in trials}
+        device, cache = driver.get_device_interface(), driver.get_empty_cache_for_benchmark()
+        with _saved(trials["off"].evidence) as saved:
+            for mode, trial in list(trials.items()) * _TIMED_RUNS:
+                call, (start, end) = trial.evidence, (device.Event(enable_timing=True) for _ in range(2))
+                launch = call.kernel[call.grid]
+                driver.clear_cache(cache)
+                start.record()
+                launch(*call.arguments)
+                end.record()
+                runs[mode].append((start, end))
+                for storage in trial.outputs:
+                    saved[storage][1].copy_(saved[storage][2])
+        device.synchronize()
+        return {mode: {"measured": 1000 * median(a.elapsed_time(b) for a, b in runs[mode])} for mode in trials}
+
+    def perform(self, launch: Callable[[], object]) -> bool:
+        launch()
+        return True
+
+    def tune(self, launch: Callable[[], object]) -> None:
+        launch()
+
+
+@contextlib.contextmanager
+def _saved(call: Call) -> Iterator[dict[Storage, tuple[str, torch.Tensor, torch.Tensor]]]:
+    """(name, contents, a copy) of each storage that the launch can reach. The copies are put back afterwards."""
+    saved = {}
+    for name, tensor in _reachable(call):
+        if (storage := storage_of(tensor)) not in saved:
+            data = torch.empty(0, dtype=torch.uint8, device=tensor.device).set_(tensor.untyped_storage())
+            saved[storage] = name, _by_element(data, storage), _by_element(data, storage).clone()
+    try:
+        yield saved
+    finally:
+        for _, contents, before in saved.values():
+            contents.copy_(before)
+
+
+def _reachable(call: Call) -> Iterator[tuple[str, torch.Tensor]]:
+    """The tensor arguments, and the tensors whose addresses the other arguments hold."""
+    addresses = []
+    for name, kind, value in leaves(call):
+        value = value.base if kind.startswith("tensordesc") else value
+        if isinstance(value, int):
+            addresses.append(value)
+        elif hasattr(value, "data_ptr") and value.data_ptr():
+            tensor = value if is_tensor(value) else tensor_at(value.data_ptr(), value)
+            if not is_tensor(tensor):
+                raise ValueError(f"argument {name} points to memory that no tensor holds, so it cannot be copied")
+            yield name, tensor
+            if tensor.dtype in (torch.int64, torch.uint64) and tensor.numel() <= _LONGEST_POINTER_TABLE:
+                addresses += tensor.flatten().tolist()
+    addresses = sorted(address for address in addresses if address >> 32)
+    for tensor, storage in live_tensors() if addresses else ():
+        if bisect.bisect_left(addresses, storage.address) < bisect.bisect_left(
+            addresses, storage.address + storage.size
+        ):
+            yield f"the tensor at {storage.address:#x}", tensor
