@@ -1,5 +1,7 @@
 """`explain`: what became of each gather and scatter in a compiled kernel."""
 
+import traceback
+import warnings
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +13,14 @@ SITE_MARK = "amd_gather.site"
 
 class FallbackWarning(RuntimeWarning):
     """The lowering failed inside, and the kernel was compiled as stock Triton would. Please report it."""
+
+
+def warn_of_fallback(what: str, error: Exception) -> str:
+    """Warn that the package `what`, with the traceback that a bug report needs. Returns a reason for `explain`."""
+    reason = f"internal error, please report it: {type(error).__name__}: {error}"
+    trace = "".join(traceback.format_exception(error))
+    warnings.warn(f"triton_amd_gather {what} after an {reason}\n{trace}", FallbackWarning, stacklevel=2)
+    return reason
 
 
 @dataclass(frozen=True)

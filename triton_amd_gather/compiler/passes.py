@@ -1,59 +1,62 @@
-"""The pass order: recognize, plan, lower, pipeline, verify."""
+"""Every step that a kernel takes, ours and stock's, in order."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from enum import Flag, auto
 
-from ..report import Site
-from .ir import Module, Op
-from .lowering.tdm.in_flight import limit_tdm_in_flight
-from .lowering.verify import verify
-from .pipeline.in_place import build_in_place
-from .pipeline.lds import resolve_addresses
-from .pipeline.ring import build_ring
-from .planning.plan import InPlace, Launch, Ring
-from .planning.planner import find_sites, is_scatter, plan
-from .prepare.marks import Mark, describe, find_marks
+from ..compat.triton import dumps
+from . import steps
+from .ir.views import kernel_of
+from .kernel import Kernel
 
 
-@dataclass(frozen=True)
-class Planned:
-    sites: list[Site]
-    steps: list[tuple[Op, Ring | InPlace]]
-    """Each with its function."""
+class Leg(Flag):
+    """A stretch of the way. `fit.py` builds its candidates from these."""
 
-    @property
-    def lds_bytes(self) -> int:
-        """The most LDS that one ring or copy takes."""
-        return max(step.lds_bytes for _, step in self.steps)
-
-    @property
-    def depth(self) -> int:
-        """Of the deepest ring."""
-        return max(step.depth if isinstance(step, Ring) else 1 for _, step in self.steps)
+    FRONT = auto()
+    """Triton's `ttir` stage."""
+    PREPARE = auto()
+    """Once, for all of our candidates."""
+    LOWER = auto()
+    """For each of our candidates."""
+    STOCK = auto()
+    """For stock's candidate, in place of those two."""
+    MEASURE = auto()
+    """Triton's later stages. Only they know what a candidate takes."""
 
 
-def loops_with_gathers(module: Module, marks: list[Mark], mode: str) -> list[Op]:
-    marked = find_marks(module, marks)
-    sites = (site for function in module.functions() for site in find_sites(function, marked, mode))
-    around = (outer for site in sites if not is_scatter(site) for outer in site.ancestors())
-    return list(dict.fromkeys(op for op in around if op.name in ("scf.for", "scf.while")))
+STEPS: tuple[tuple[Leg, Callable[[Kernel], bool | None]], ...] = (
+    (Leg.FRONT, steps.place_marks),  # explicit calls keep their names through Triton's passes
+    (Leg.FRONT, steps.descriptor_gathers),  # desc.gather and desc.scatter become pointer code
+    (Leg.FRONT, steps.stock_ttir),
+    (Leg.PREPARE, steps.find_sites),  # ends here if there is no gather or scatter
+    (Leg.PREPARE, steps.loop_forms),  # a `while` that counts becomes a `for`; flatten=True is dropped
+    (Leg.PREPARE, steps.descriptor_loads),  # desc.load beside a gather becomes pointer code
+    (Leg.PREPARE, steps.stock_layouts),  # make_ttgir, up to its loop scheduler
+    (Leg.LOWER, steps.plan),  # recognize; choose engines, layouts and depth; ends here if nothing gains
+    (Leg.LOWER, steps.pipeline),  # rings, waits, barriers and index prefetch
+    (Leg.LOWER, steps.verify),  # the transfers, against the hardware's rules
+    (Leg.LOWER, steps.stock_rest),  # the rest of make_ttgir
+    (Leg.LOWER, steps.lds_addresses),  # our code learns where Triton's buffers are
+    (Leg.LOWER, steps.tdm_limit),  # no more TDM instructions in flight than the chip allows
+    (Leg.STOCK, steps.stock_ttgir),  # all of make_ttgir
+    (Leg.LOWER | Leg.STOCK, steps.tile_scatters),  # tl.scatter on a tile becomes LDS atomics
+    (Leg.MEASURE, steps.stock_llir),
+    (Leg.MEASURE, steps.stock_amdgcn),
+)
 
 
-def plan_gathers(module: Module, marks: list[Mark], launch: Launch, lds_budget: int) -> Planned:
-    """Recognize and plan, on TTGIR in which matrix layouts are chosen and no loop is pipelined yet."""
-    marked = find_marks(module, marks)
-    plans = [(f, plan(module, f, find_sites(f, marked, launch.mode), launch, lds_budget)) for f in module.functions()]
-    sites = describe(module, (verdict for _, p in plans for verdict in p.verdicts), marks, marked)
-    return Planned(sites, [(function, step) for function, p in plans for step in p.steps])
+def run(kernel: Kernel, legs: Leg) -> bool:
+    """Take `kernel` through the steps of `legs`, and say whether it came to their end."""
+    return all(run_step(kernel, step) for leg, step in STEPS if leg & legs)
 
 
-def lower_gathers(module: Module, planned: Planned, launch: Launch) -> None:
-    """Lower, pipeline and verify."""
-    for function, step in planned.steps:
-        transfers = build_ring(step, launch) if isinstance(step, Ring) else build_in_place(step, launch, function)
-        verify(module, transfers, step.lds_bytes, launch)
-
-
-def after_stock_passes(module: Module) -> None:
-    """Complete a lowered module, once Triton has run the rest of its TTGIR passes."""
-    resolve_addresses(module)
-    limit_tdm_in_flight(module)
+def run_step(kernel: Kernel, step: Callable[[Kernel], bool | None]) -> bool:
+    name = step.__name__
+    # Triton dumps its own passes.
+    is_dumped = not name.startswith("stock_") and dumps.are_wanted(lambda: kernel_of(kernel.program.read()).name)
+    if is_dumped:
+        dumps.write(f"Before amd-gather ({name})", str(kernel.program))
+    goes_on = step(kernel) is not False
+    if is_dumped:
+        dumps.write(f"After amd-gather ({name})", str(kernel.program))
+    return goes_on

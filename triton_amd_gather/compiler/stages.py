@@ -4,13 +4,14 @@ from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any
 
-from ..compat.triton import mlir, stock_passes
+from ..compat.triton import stock_passes
 from ..compat.triton.mlir import TritonModule
-from ..report import SITE_MARK
-from . import ir
-from .fit import Fitter, Metadata
-from .prepare.descriptors import to_pointers
-from .prepare.marks import DESCRIPTOR_OPS, Mark, declined, place_marks
+from ..report import warn_of_fallback
+from . import fit
+from .kernel import Kernel, Metadata
+from .passes import Leg, run
+from .prepare.marks import Mark, declined
+from .program import Program
 from .targets import TARGETS, target_of
 
 
@@ -18,34 +19,47 @@ class Stages:
     def __init__(self, backend: Any, options: Any) -> None:
         self.backend, self.options, self.mode = backend, options, options.gather_mode
         self.marks: list[Mark] = []
-        self.ahead: dict[str, tuple[Any, Any, Metadata]] = {}
+        self.fault = ""
+        self.is_lowered = False
+        self.ahead: dict[str, tuple[Any, str, Metadata]] = {}
+        """For each later stage that fitting has run: its input, its output, and the metadata that it left."""
 
     def methods(self) -> dict[str, Callable[[Any, Metadata, Any], Any]]:
         """Replacements for the stock backend's."""
-        later = {f"make_{stage}": self.reusing(stage) for stage in ("llir", "amdgcn")}
-        return {"make_ttir": self.ttir, "make_ttgir": self.ttgir, **later}
+        return {"make_ttir": self.ttir, "make_ttgir": self.ttgir, "make_llir": self.llir, "make_amdgcn": self.amdgcn}
 
     def ttir(self, module: TritonModule, metadata: Metadata, options: Any) -> TritonModule:
-        text = module.str_nodebug()
-        descriptors = self.mode in ("auto", "force") and any(name in text for name in DESCRIPTOR_OPS)
-        if SITE_MARK in text or descriptors:
-            source = ir.parse(mlir.to_generic_text(module))
-            self.marks = place_marks(source, descriptors)
-            if descriptors:  # stock hands their indices to TDM as they come, out-of-range ones too
-                module = to_pointers(source, module.context)
-            elif self.mode != "off":
-                module = mlir.from_text(ir.print_module(source), module.context)
-        return self.backend.make_ttir(module, metadata, options)
+        kernel = Kernel(Program(module), self.backend, options, metadata)
+        try:
+            run(kernel, Leg.FRONT)
+        except Exception as error:
+            if kernel.program.has_handed_out(module):  # the fault is that of stock's passes
+                raise
+            self.fault = warn_of_fallback("fell back to stock Triton", error)
+            return self.backend.make_ttir(module, metadata, options)
+        finally:
+            self.marks = kernel.marks
+        return kernel.program.native()
 
     def ttgir(self, module: TritonModule, metadata: Metadata, options: Any) -> TritonModule:
-        fitter = Fitter(self.backend, options, metadata, self.marks)
-        if (obstacle := self.obstacle()) or (self.mode == "explicit" and not self.marks):
-            build = fitter.stock(module, declined(self.marks, obstacle))
+        source = Kernel(Program(module), self.backend, options, metadata, self.marks)
+        if (obstacle := self.fault or self.obstacle()) or (self.mode == "explicit" and not self.marks):
+            kernel = fit.stock(source, declined(self.marks, obstacle))
         else:
-            build = fitter.fit(module)
-        self.ahead = build.ahead
-        metadata["gather_sites"] = [asdict(site) for site in (*build.sites, *build.tile_sites)]
-        return build.module
+            kernel = fit.fit(source)
+        metadata.update(kernel.metadata, gather_sites=[asdict(site) for site in (*kernel.sites, *kernel.tile_sites)])
+        stage_input = result = kernel.program.native()
+        for stage, (output, left) in kernel.outputs.items():
+            self.ahead[stage], stage_input = (stage_input, output, left), output
+        self.is_lowered = bool(kernel.planned)
+        return result
+
+    def llir(self, module: TritonModule, metadata: Metadata, options: Any) -> str:
+        return self.early("llir", module, metadata) or str(self.backend.make_llir(module, metadata, options))
+
+    def amdgcn(self, llir: str, metadata: Metadata, options: Any) -> str:
+        make_amdgcn = stock_passes.amdgcn_stage(self.backend, llir, self.is_lowered)
+        return self.early("amdgcn", llir, metadata) or str(make_amdgcn(llir, metadata, options))
 
     def obstacle(self) -> str:
         """Why no site of this kernel can be lowered, if that is so."""
@@ -60,15 +74,11 @@ class Stages:
             return "Triton's instrumentation does not see our DMA; switch it off"
         return ""
 
-    def reusing(self, stage: str) -> Callable[[Any, Metadata, Any], Any]:
-        """The stock stage, unless fitting has already run it on the same input."""
-
-        def run(source: Any, metadata: Metadata, options: Any) -> Any:
-            # Triton keeps each backend object for ever, and so this one. It must not hold on to a module.
-            early_source, result, later = self.ahead.pop(stage, (None, None, {}))
-            if early_source is source and not stock_passes.stages_are_inspected():
-                metadata.update(later)
-                return result
-            return getattr(self.backend, f"make_{stage}")(source, metadata, options)
-
-        return run
+    def early(self, stage: str, source: Any, metadata: Metadata) -> str:
+        """The stage's output, if fitting has already run it on the same input."""
+        # Triton keeps each backend object for ever, and so this one. It must not hold on to a module.
+        early_source, output, left = self.ahead.pop(stage, (None, "", {}))
+        if early_source is not source or stock_passes.stages_are_inspected():
+            return ""
+        metadata.update(left)
+        return output

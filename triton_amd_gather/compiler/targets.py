@@ -18,16 +18,15 @@ class Target:
     b128_phase: tuple[int, ...]
     """Lanes that one cycle of a 16-byte LDS read serves."""
     has_tdm: bool = False
+    has_split_waits: bool = False
+    """gfx12: each kind of memory instruction has its own counter. On gfx9 all vector loads complete in order."""
+    has_buffer_to_lds: bool = True
+    """gfx9: a wave's load to LDS fills consecutive slots from M0, and has a buffer form."""
     has_transposing_reads: bool = False
     vgprs: int = 512
     """The registers that the waves on one SIMD share, for each lane."""
     streaming_bits: int = 0
     """The cache bits of a load with the `.cg` modifier."""
-
-    @property
-    def has_buffer_to_lds(self) -> bool:
-        """gfx9: a wave's load to LDS fills consecutive slots from M0, and has a buffer form."""
-        return not self.has_tdm
 
 
 _CDNA3_PHASE = (*range(4), *range(20, 24))
@@ -47,6 +46,8 @@ TARGETS = {
             (16, 8, 4),
             tuple(range(16)),
             has_tdm=True,
+            has_split_waits=True,
+            has_buffer_to_lds=False,
             has_transposing_reads=True,
             vgprs=1024,
         ),

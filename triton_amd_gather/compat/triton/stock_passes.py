@@ -50,8 +50,8 @@ def until_pipeliner(make_ttgir: Any, module: TritonModule, options: Any) -> None
     raise RuntimeError("Triton's make_ttgir no longer calls add_schedule_loops")
 
 
-def from_pipeliner(make_ttgir: Any, module: TritonModule, metadata: dict[str, Any], options: Any, lowered: bool) -> Any:
-    """Run the rest. With `lowered`, leave out the passes that assume that only stock has put tiles in LDS."""
+def from_pipeliner(make_ttgir: Any, module: TritonModule, metadata: dict[str, Any], options: Any) -> Any:
+    """Run the rest, but for the passes that assume that only stock has put tiles in LDS."""
     reached = False
 
     class Skipper:
@@ -66,20 +66,20 @@ def from_pipeliner(make_ttgir: Any, module: TritonModule, metadata: dict[str, An
             if not name.startswith("add_"):
                 return found if callable(found) else Skipper(found)
             reached |= name == "add_schedule_loops"
-            return found if reached and not (lowered and name in _STOCK_LOOPS_ONLY) else lambda *_: None
+            return found if reached and name not in _STOCK_LOOPS_ONLY else lambda *_: None
 
     return _with_globals(make_ttgir, amd=Skipper(amd), passes=Skipper(passes))(module, metadata, options)
 
 
-def without_address_hazard(make_amdgcn: Any, llir: str) -> Any:
-    """`make_amdgcn`, with gfx1250's register interlocks left on where LLVM would not stand in for them.
+def amdgcn_stage(backend: Any, llir: str, is_lowered: bool) -> Any:
+    """Stock's. A kernel that we lowered keeps gfx1250's register interlocks where LLVM would not stand in for them.
 
     Expert scheduling turns them off, and Triton 3.8's LLVM omits the waits that then have to guard the address
     registers of a per-lane async copy (llvm/llvm-project#203292).
     """
-    if triton_version() == (3, 8) and any(name in llir for name in ("load.async.to.lds", "store.async.from.lds")):
-        return _with_globals(make_amdgcn, is_expert_scheduling_enabled=lambda arch: False)
-    return make_amdgcn
+    if is_lowered and triton_version() == (3, 8) and ("load.async.to.lds" in llir or "store.async.from.lds" in llir):
+        return _with_globals(backend.make_amdgcn, is_expert_scheduling_enabled=lambda arch: False)
+    return backend.make_amdgcn
 
 
 def stages_are_inspected() -> bool:

@@ -5,13 +5,14 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from ..ir import Op, Value, bit_width, element_type, pointee, shape_of
+from ..ir.views import Access, Atomic, Constant, Load
 from ..symbolic import algebra as a
 from ..symbolic.bounds import Window, share_loads, window
 from ..symbolic.expr import COLUMNS, ITERATIONS, ROWS, Expr, trailing_zeros, walk
 from ..symbolic.vectors import group_start, step_in_group
-from .effects import cache_modifier, is_volatile
+from .effects import is_volatile
 from .scalars import sources
-from .tracing import REREADS, Read, Tracer, UntraceableError, loaded_by
+from .tracing import REREADS, Read, Tracer, UntraceableError, before_conversions, loaded_by
 
 
 @dataclass(frozen=True)
@@ -83,7 +84,7 @@ class RowAccess:
 
 def tile_of(op: Op) -> Value:
     """The value that a memory op reads or writes."""
-    return op.operands[1] if op.name in ("tt.store", "tt.atomic_rmw") else op.result
+    return access.tile if (access := Access.of(op)) else op.result
 
 
 def recognize(op: Op, tracer: Tracer, ranks: tuple[int, ...] = (2,)) -> RowAccess | Refusal:
@@ -92,7 +93,7 @@ def recognize(op: Op, tracer: Tracer, ranks: tuple[int, ...] = (2,)) -> RowAcces
     shape, source = shape_of(type), loaded_by(op.operands[0]) if op.name in REREADS else op
     if source is None:
         return Refusal("the source tile is computed, not loaded; apply tl.gather to the tl.load itself")
-    if op.name == "tt.atomic_rmw":
+    if Atomic.of(op):
         return Refusal("DMA cannot accumulate, so the rows stay atomics; store them if no index repeats")
     if len(shape) not in ranks:
         return Refusal(f"the tile has rank {len(shape)} and DMA moves rank 2; index or reshape it as [rows, columns]")
@@ -104,7 +105,7 @@ def recognize(op: Op, tracer: Tracer, ranks: tuple[int, ...] = (2,)) -> RowAcces
     if source is not op and (other or _is_stale(source, op, tracer)):
         return Refusal("the load under it has a non-zero `other`, or a store follows that; load the rows directly")
     try:
-        return _by_rows(op, tracer, other, cache_modifier(source) == "cg")
+        return _by_rows(op, tracer, other, Load(source).cache_modifier == "cg")
     except UntraceableError as error:
         return Refusal(f"its address or mask depends on {error}; compute the indices before the loop, or load them")
     except RecursionError:
@@ -117,12 +118,9 @@ def _is_stale(source: Op, gather: Op, tracer: Tracer) -> bool:
 
 
 def nonzero_other(op: Op) -> Value | None:
-    given = op.operand_groups()[2] if op.name == "tt.load" else []
-    value = given[0] if given else None
-    while value is not None and value.op is not None and value.op.name == "ttg.convert_layout":
-        value = value.op.operands[0]
-    literal = value.op.get("value") or "" if value is not None and value.op is not None else ""
-    return None if not given or literal.startswith(("dense<0>", "dense<0.000000e+00>")) else given[0]
+    other = load.other if (load := Load.of(op)) else None
+    constant = Constant.of(before_conversions(other).op) if other else None
+    return None if constant and constant.is_zero else other
 
 
 def _by_rows(op: Op, tracer: Tracer, other: Value | None, streaming: bool) -> RowAccess | Refusal:

@@ -1,17 +1,16 @@
 """What reads a loaded tile."""
 
 import math
-import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 from ..ir import Module, Op, Value, bit_width, shape_of
+from ..ir.encodings import OperandEncoding, encoding_of
+from ..ir.views import Dot
 from .access import nonzero_other
 
 Users = Mapping[Value, list[Op]]
-DOTS = ("tt.dot", "tt.dot_scaled")
 _ELEMENTWISE = ("arith.", "math.", "tt.fp_to_fp", "tt.bitcast", "tt.clampf", "tt.precise_", "ttg.convert_layout")
-_OPERAND = re.compile(r"dot_op<\{opIdx = (\d), .*instrShape = \[(\d+), (\d+).*kWidth = (\d+)")
 _RESHAPING = ("tt.trans", "tt.reshape", "tt.broadcast", "tt.expand_dims", "tt.join", "tt.split", "ttg.fp4_to_fp")
 
 
@@ -37,9 +36,9 @@ def only_rearranges(op: Op) -> bool:
 
 def first_operands(loop: Op, tiles: Collection[Op]) -> list[Value]:
     """The operands and scales of a loop's first dot that are one of `tiles`, in another layout at most."""
-    dot = next((op for op in loop.body.ops if op.name in DOTS), None)
+    dot = next(filter(None, map(Dot.of, loop.body.ops)), None)
     found = []
-    for operand in (*dot.operands[:2], *dot.operands[3:]) if dot else ():
+    for operand in dot.factors if dot else ():
         op = operand.op
         while op is not None and op.block is loop.body and only_rearranges(op):
             op = op.operands[0].op
@@ -50,16 +49,11 @@ def first_operands(loop: Op, tiles: Collection[Op]) -> list[Value]:
 
 def operand_bytes(operand: Value, module: Module) -> int:
     """How much of a dot's operand one wave holds, at most."""
-    type = module.expand(operand.type)
-    if (layout := _OPERAND.search(type)) is None:
-        return math.prod(shape_of(type)) * bit_width(type) // 8
-    side, shape = int(layout[1]), shape_of(type)
-    if counts := re.search(r"warpsPerCTA = \[(\d+), (\d+)", type):
-        waves = int(counts[1 + side])
-    else:  # WMMA lists a basis for each bit of the wave's number
-        bases = re.findall(r"\[(\d+), (\d+)\]", type.partition("warp = ")[2].partition("}")[0])
-        waves = 1 << sum(basis[side] != "0" for basis in bases)
-    return max(shape[side] // waves, int(layout[2 + side])) * shape[1 - side] * bit_width(type) // 8
+    shape, layout = list(shape_of(operand.type)), encoding_of(operand, module)
+    if isinstance(layout, OperandEncoding):
+        side = layout.side
+        shape[side] = max(shape[side] // layout.parent.waves[side], layout.parent.instruction[side])
+    return math.prod(shape) * bit_width(operand.type) // 8
 
 
 def feeds_dot(tile: Value, users: Users) -> bool:
@@ -68,8 +62,8 @@ def feeds_dot(tile: Value, users: Users) -> bool:
     while stack:
         value = stack.pop()
         for op in users.get(value, ()):
-            if op.name in DOTS:
-                if value is not op.operands[2]:
+            if dot := Dot.of(op):
+                if value is not dot.accumulator:
                     return True
             elif is_elementwise(op) or op.name.startswith((*_RESHAPING, "amdg.scaled_upcast", "ttg.local_")):
                 stack.extend(set(op.results) - seen)
@@ -84,11 +78,8 @@ def readers(tile: Value, column_axis: int, users: Users, module: Module) -> tupl
     seen, stack = set(), [(tile, column_axis)]
     while stack:
         value, axis = stack.pop()
-        type = module.expand(value.type)
-        operand = _OPERAND.search(type)
-        if operand:
-            side = int(operand[1])
-            found[Reader(axis == 1 - side, int(operand[2 + side]), int(operand[4]))] = None
+        if isinstance(layout := encoding_of(value, module), OperandEncoding):
+            found[Reader(axis == 1 - layout.side, layout.parent.instruction[layout.side], layout.k_width)] = None
             continue
         for op in users.get(value, ()):
             keeps_shape = is_elementwise(op) and bit_width(op.results[0].type) > 1
@@ -106,6 +97,6 @@ def still_needed(loop: Op, replaced: Collection[Op]) -> set[Op]:
             needed.add(op)
             operands = op.operands
             if op in replaced:  # the mask is needed only to select a non-zero `other`
-                operands = operands[1:] if op.name == "tt.load" and nonzero_other(op) else []
+                operands = operands[1:] if nonzero_other(op) else []
             needed.update(operand.op for operand in operands if operand.op)
     return needed

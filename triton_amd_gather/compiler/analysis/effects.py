@@ -6,6 +6,7 @@ Triton has no `restrict`: two pointer arguments may be one tensor. So every writ
 from functools import cached_property
 
 from ..ir import Op
+from ..ir.views import Function, Load
 
 _HARMLESS_DIALECTS = ("arith", "math", "scf", "cf", "ub")
 _HARMLESS = frozenset(
@@ -34,20 +35,8 @@ def may_write(op: Op) -> bool:
     return op.name not in _HARMLESS and op.name.partition(".")[0] not in _HARMLESS_DIALECTS
 
 
-def is_volatile(load: Op) -> bool:
-    """`volatile=True` or the `.cv` cache modifier: the load must read memory at its own place in the program."""
-    return load.get("isVolatile") == "true" or cache_modifier(load) == "cv"
-
-
-_CACHE_MODIFIERS = ("", "", "ca", "cg", "wb", "cs", "wt", "cv")
-
-
-def cache_modifier(op: Op) -> str:
-    """Triton 3.8 numbers the modifier, and 3.9 names it inside a cache policy."""
-    if op.get("cache"):
-        return _CACHE_MODIFIERS[op.integer("cache")]
-    words = (op.get("cachePolicy") or "").replace(",", " ").replace(">", " ").split()
-    return next((word for word in words if word in _CACHE_MODIFIERS), "")
+def is_volatile(op: Op) -> bool:
+    return (load := Load.of(op)) is not None and load.is_volatile
 
 
 class Effects:
@@ -68,7 +57,7 @@ class Effects:
 
     def written_before(self, op: Op) -> bool:
         """Whether a write may have run before `op` starts. A function that is not the kernel cannot tell."""
-        return self.function.get("sym_visibility") == '"private"' or self.written_between(None, op)
+        return not Function(self.function).is_kernel or self.written_between(None, op)
 
     def written_between(self, first: Op | None, second: Op) -> bool:
         """Whether a write may run after the latest `first` and before `second` starts."""
@@ -86,7 +75,7 @@ class Effects:
 
 def _top(op: Op) -> Op:
     """The op directly in the function that holds `op`."""
-    return next(outer for outer in (op, *op.ancestors()) if outer.block.parent and outer.block.parent.name == "tt.func")
+    return next(outer for outer in (op, *op.ancestors()) if Function.of(outer.block.parent))
 
 
 def _leads_on(op: Op) -> bool:

@@ -1,10 +1,11 @@
 """Finds which of a tile's masked rows reach an output. The others may hold anything."""
 
 from ..ir import Op, Value, element_type, shape_of
+from ..ir.views import Access, Atomic, Dot, For, Store
 from ..symbolic import algebra as a
 from ..symbolic.expr import ITERATIONS, MEMORY, ROWS, Expr, Leaf, walk
 from .access import RowAccess
-from .consumers import DOTS, Users, is_elementwise
+from .consumers import Users, is_elementwise
 from .tracing import Tracer, UntraceableError
 
 _MAY_TRAP = ("arith.div", "arith.rem", "arith.fpto", "arith.sh")
@@ -22,7 +23,7 @@ def observed_rows(access: RowAccess, tracer: Tracer, users: Users) -> Expr:
     while stack:
         value, axis = stack.pop()
         for op in users.get(value, ()):
-            if op.name in ("tt.store", "tt.atomic_rmw") and not any(users.get(result) for result in op.results):
+            if (Store.of(op) or Atomic.of(op)) and not any(users.get(result) for result in op.results):
                 observed = a.binary("ori", observed, _stored_rows(op, value, axis, access, tracer))
             elif (following := _flow(op, value, axis)) is None:
                 return a.TRUE
@@ -42,13 +43,14 @@ def _flow(op: Op, value: Value, axis: int) -> list[tuple[Value, int]] | None:
         return [(op.result, op.integers("order").index(axis))]
     if op.name == "ttg.local_alloc" or op.name == "ttg.local_load":
         return [(op.result, axis)]
-    if op.name in DOTS and len(shape_of(op.result.type)) == 2:
+    if (dot := Dot.of(op)) and len(shape_of(op.result.type)) == 2:
         if places == [2] or places == [axis]:  # the accumulator, rows of A, or columns of B
             return [(op.result, axis)]
         if places[0] > 2 and len(places) == 1 and axis == 0:  # scales are [M, groups] and [N, groups]
-            return [(op.result, 0 if op.operand_groups()[3] == [value] else 1)]
-    if op.name == "scf.for" and places[0] >= 3:
-        return [(carried, axis) for i in places for carried in (op.body.args[i - 2], op.results[i - 3])]
+            return [(op.result, 0 if dot.scales[0] is value else 1)]
+    if (loop := For.of(op)) and value not in loop.bounds:
+        triples = zip(loop.initial, loop.carried, op.results, strict=True)
+        return [(carried, axis) for initial, *both in triples if initial is value for carried in both]
     if op.name == "scf.yield" and (parent := op.block.parent) is not None and parent.name in ("scf.for", "scf.if"):
         arguments = [parent.body.args[i + 1] for i in places] if parent.name == "scf.for" else []
         return [(carried, axis) for carried in (*arguments, *(parent.results[i] for i in places))]
@@ -57,8 +59,8 @@ def _flow(op: Op, value: Value, axis: int) -> list[tuple[Value, int]] | None:
 
 def _stored_rows(store: Op, value: Value, axis: int, access: RowAccess, tracer: Tracer) -> Expr:
     """A condition that holds for those of the tile's masked rows that `store` may write."""
-    shape = shape_of(value.type)
-    if len(store.operands) < 3 or value in store.operands[::2] or len(shape) != 2 or shape[axis] != access.rows:
+    shape, pointer, stored = shape_of(value.type), Access(store).pointer, Access(store).mask
+    if stored is None or value in (pointer, stored) or len(shape) != 2 or shape[axis] != access.rows:
         return a.TRUE
     # Inside a loop that also holds the store, a value could reach it from an iteration with other indices.
     shared = [op for op in tracer.anchor.ancestors() if op.name in ("scf.for", "scf.while")]
@@ -66,7 +68,7 @@ def _stored_rows(store: Op, value: Value, axis: int, access: RowAccess, tracer: 
         return a.TRUE
     column = a.column_variable(shape[1 - axis])
     try:
-        mask = tracer.element(store.operands[2], (column, access.row) if axis else (access.row, column))
+        mask = tracer.element(stored, (column, access.row) if axis else (access.row, column))
     except UntraceableError:
         return a.TRUE
     # The store's conditions are computed early, so they may use only the loads that the tile's own mask makes.

@@ -10,7 +10,7 @@ from .access import RowAccess
 
 
 @dataclass(frozen=True)
-class Runs:
+class StridedRows:
     """Each aligned group of rows is evenly spaced, and the mask keeps the first so many of it."""
 
     first: Expr
@@ -26,7 +26,7 @@ class Runs:
         return self.row.high + 1
 
 
-def find_runs(access: RowAccess, size: int) -> Runs | None:
+def find_runs(access: RowAccess, size: int) -> StridedRows | None:
     first = a.variable("first row", STEPS, access.rows - size, zeros=size.bit_length() - 1)
     row = a.row_variable(size)
     at = {access.row: a.add(first, row)}
@@ -37,4 +37,6 @@ def find_runs(access: RowAccess, size: int) -> Runs | None:
     stride, kept = slope(address, row), window(a.all_of(*(c for c in conditions if c.deps & ROWS)), row)
     if stride is None or stride.deps & COORDINATES or kept is None or kept.start.constant != 0:
         return None
-    return Runs(first, row, address, a.select(a.all_of(*(c for c in conditions if not c.deps & ROWS)), kept.end, 0))
+    return StridedRows(
+        first, row, address, a.select(a.all_of(*(c for c in conditions if not c.deps & ROWS)), kept.end, 0)
+    )

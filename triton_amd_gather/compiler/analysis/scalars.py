@@ -1,31 +1,12 @@
 """What is known about a scalar that generated code reads as it is."""
 
-import re
 from collections.abc import Callable
 
-from ..ir import Block, Op, Value, bit_width, pointee
-from ..ir.syntax import parse_dictionary, split_list
+from ..ir import Block, Value, bit_width, pointee
+from ..ir.views import Constant, For, hints
 from ..symbolic.expr import Leaf, trailing_zeros
 
 _ALIKE = {"addi", "subi", "minsi", "maxsi", "minui", "maxui", "remsi", "extsi", "extui", "trunci", "select", "bitcast"}
-
-
-def hints(value: Value, name: str) -> list[int]:
-    """The numbers of a hint such as `tt.divisibility`: one, or one for each dimension. Empty if there is none."""
-    if isinstance(value.owner, Op):
-        text = value.owner.attributes.get(name, "")
-    elif (parent := value.owner.parent) and parent.name == "tt.func" and value.owner is parent.body:
-        arguments = split_list((parent.get("arg_attrs") or "[]")[1:-1])
-        text = parse_dictionary(arguments[value.index][1:-1]).get(name, "") if arguments else ""
-    else:
-        return []
-    return [int(number) for number in re.findall(r"\d+", text.partition(":")[0])]
-
-
-def literal(op: Op) -> int | None:
-    """The number of an integer `arith.constant`, if it is a scalar or the same in every element."""
-    match = re.match(r"(?:dense<)?(-?\d+|true|false)>?(?: :|$)", op.properties["value"])
-    return None if match is None else int(match[1] == "true") if match[1].isalpha() else int(match[1])
 
 
 def element_bytes(pointer_type: str) -> int:
@@ -36,9 +17,9 @@ def sources(value: Value) -> list[Value]:
     """The values that control flow may pass to a loop argument, or to the result of a loop or branch."""
     owner = value.owner
     op = owner.parent if isinstance(owner, Block) else owner
-    if op is not None and op.name == "scf.for":
+    if loop := For.of(op):
         index = value.index - isinstance(owner, Block)
-        return [op.operands[3 + index], op.body.ops[-1].operands[index]] if index >= 0 else op.operands[0:3:2]
+        return [loop.initial[index], loop.yielded[index]] if index >= 0 else loop.bounds[::2]
     if op is not None and op.name == "scf.if":
         return [region[0].ops[-1].operands[value.index] for region in op.regions]
     if op is not None and op.name == "scf.while":
@@ -82,8 +63,8 @@ def _derived_zeros(value: Value, of: Callable[[Value], int]) -> int:
         return min(map(of, inputs))
     if op is None:
         return 0
-    if op.name == "arith.constant":
-        return trailing_zeros(number) if (number := literal(op)) is not None else 0
+    if constant := Constant.of(op):
+        return 0 if constant.integer is None else trailing_zeros(constant.integer)
     if op.name == "arith.muli":
         return sum(map(of, op.operands))
     if op.name == "tt.addptr":

@@ -7,14 +7,15 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from ..ir import Block, Op, Value, element_type, pointee, shape_of
+from ..ir.views import Access, Constant, For, Load, hints
 from ..symbolic import algebra as a
 from ..symbolic.expr import (
     COORDINATES,
     ITERATIONS,
     MEMORY,
     Expr,
-    Facts,
     Hint,
+    KnownBits,
     Leaf,
     node,
     trailing_zeros,
@@ -24,7 +25,7 @@ from ..symbolic.expr import (
 from ..symbolic.linear import difference
 from ..symbolic.vectors import step_in_group
 from .effects import Effects, is_volatile
-from .scalars import element_bytes, hints, leaf, literal, sources
+from .scalars import element_bytes, leaf, sources
 
 Coordinates = tuple[Expr, ...]
 REREADS = ("tt.gather", "tt.reshape")
@@ -52,12 +53,6 @@ def scalar_type(type: str) -> str:
     return "i64" if pointee(type) else element_type(type)
 
 
-def memory_operands(op: Op) -> tuple[Value, Value | None]:
-    """The pointer and the mask of a load, store or atomic."""
-    mask = op.operand_groups()[1] if op.name == "tt.load" else op.operands[2:3]
-    return op.operands[0], mask[0] if mask else None
-
-
 class Tracer:
     """Traces values as they can be computed just before `anchor`.
 
@@ -71,12 +66,12 @@ class Tracer:
         self.visible = {block for op in (anchor, *self.around) for block in _region_of(op)}
         self.memo: dict[tuple[Value, Coordinates], Expr] = {}
         self.unfinished: set[Value] = set()
-        if anchor.name == "scf.for":
-            type = anchor.operands[0].type
+        if loop := For.of(anchor):
+            type = loop.counter.type
             self.iteration = a.variable("iteration", ITERATIONS, type_range(type)[1] - 1, type)
             self.live = a.variable("live", ITERATIONS, 1, "i1")
             """Whether the loop runs as far as `iteration`."""
-            start, end, step = (self.element(bound) for bound in anchor.operands[:3])
+            start, end, step = (self.element(bound) for bound in loop.bounds)
             whole = a.binary("divui", a.sub(a.sub(end, start), 1), step if step.low > 0 else _nonzero(step))
             self.trips = a.select(a.compare("slt", start, end), a.add(whole, 1), 0)
 
@@ -115,9 +110,9 @@ class Tracer:
             else:
                 read = self.read(source, _source_coordinates(op, at))
             return Read(source, read.address, a.all_of(read.mask, self._reached(op)))
-        pointer, mask = memory_operands(op)
-        condition = self.element(mask, at) if mask else a.TRUE
-        return Read(op, self.element(pointer, at), a.all_of(condition, self._reached(op)))
+        access = Access(op)
+        condition = self.element(access.mask, at) if access.mask else a.TRUE
+        return Read(op, self.element(access.pointer, at), a.all_of(condition, self._reached(op)))
 
     def _reached(self, op: Op) -> Expr:
         """The conditions of the branches between the anchor and `op`."""
@@ -148,7 +143,7 @@ class Tracer:
             # The division may run for an iteration or a branch that the source skips.
             return a.binary(name, x, _nonzero(y) if name[:3] in ("div", "rem") and y.low <= 0 else y)
         match name:
-            case "constant" if (number := literal(op)) is not None:
+            case "constant" if (number := Constant(op).integer) is not None:
                 return a.const(number, type)
             case "cmpi":
                 return a.compare(a.PREDICATES[op.integer("predicate")], *(self.element(x, at) for x in operands))
@@ -182,18 +177,18 @@ class Tracer:
         loaded = a.load(type, a.given(read.address, read.mask), a.all_of(read.mask, runs))
         if _chain_length(loaded) > _LONGEST_CHAIN:
             raise UntraceableError(f"a chain of more than {_LONGEST_CHAIN} dependent loads")
-        other = op.operand_groups()[2]
-        return a.select(read.mask, loaded, self.element(other[0], at) if other else 0)
+        other = Load(op).other
+        return a.select(read.mask, loaded, self.element(other, at) if other else 0)
 
     def _argument(self, value: Value, at: Coordinates) -> Expr:
         """A loop's induction variable, or a value that it carries."""
         loop = value.block.parent
         if loop is None or loop.name != "scf.for" or (loop is not self.anchor and loop not in self.around):
             raise UntraceableError("a value that a `while` loop or an inner loop carries")
-        start, end, step = (self.element(bound) for bound in loop.operands[:3])
+        start, end, step = map(self.element, For(loop).bounds)
         if value.index == 0:
             here = a.add(start, a.mul(self.iteration, step)) if loop is self.anchor else self._as_it_is(value, ())
-            facts = Facts(start.low, max(end.high - 1, start.low))
+            facts = KnownBits(start.low, max(end.high - 1, start.low))
             # A loop that counts down is written `start - i + end`, whose constants must be free to cancel.
             return node("assume", here.type, (here,), facts) if start.low >= 0 else here
         if value in self.unfinished:
@@ -232,7 +227,7 @@ class Tracer:
         return not any(isinstance(x.data, Leaf) and loop.defines(x.data.value) for x in walk([increment]))
 
     def _trips_so_far(self, loop: Op, start: Expr, step: Expr) -> Expr:
-        return a.binary("divui", a.sub(self.element(loop.body.args[0]), start), step)
+        return a.binary("divui", a.sub(self.element(For(loop).counter), start), step)
 
     def _hinted(self, value: Value, at: Coordinates, x: Expr) -> Expr:
         """`x` with what `tl.multiple_of` and its kin promise about `value`."""
@@ -243,7 +238,7 @@ class Tracer:
             zeros = trailing_zeros(divisors[0])
             if pointee(value.type):
                 return node("hint", x.type, (x, a.const(0)), Hint(zeros, 0))
-            return node("assume", x.type, (x,), Facts(*type_range(x.type), zeros))
+            return node("assume", x.type, (x,), KnownBits(*type_range(x.type), zeros))
         unit = element_bytes(value.type) if pointee(value.type) else 1
         for axis, along in enumerate(at if divisors or runs or repeats else ()):
             if along.op == "var" and along.deps & COORDINATES:
@@ -259,9 +254,14 @@ class Tracer:
 
 def loaded_by(value: Value) -> Op | None:
     """The load that gives `value`, in whatever layout."""
+    load = Load.of(before_conversions(value).op)
+    return load.op if load else None
+
+
+def before_conversions(value: Value) -> Value:
     while value.op is not None and value.op.name == "ttg.convert_layout":
         value = value.op.operands[0]
-    return value.op if value.op is not None and value.op.name == "tt.load" else None
+    return value
 
 
 def _region_of(op: Op) -> list[Block]:

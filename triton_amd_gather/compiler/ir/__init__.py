@@ -1,7 +1,8 @@
 """MLIR in its generic form: read, edit, print.
 
 libtriton's bindings cannot erase an op or set an operand, so passes work on this copy of the IR. Types, attributes and
-locations stay text, which keeps the round trip exact for dialects that nothing here knows.
+locations stay text, which keeps the round trip exact for dialects that nothing here knows. Passes read that text only
+through `views`, `encodings` and `types`.
 """
 
 from .builder import Builder

@@ -1,16 +1,13 @@
 """Writes generic-form MLIR."""
 
 from .core import Block, Module, Op, Value
+from .syntax import dictionary
 
 
 def print_module(module: Module) -> str:
     printer = _Printer([f"{name} = {definition}" for name, definition in module.aliases.items()])
     printer.op(module.op, "")
     return "\n".join(printer.lines) + "\n"
-
-
-def _dictionary(entries: dict[str, str]) -> str:
-    return "{" + ", ".join(f"{key} = {value}" if value else key for key, value in entries.items()) + "}"
 
 
 class _Printer:
@@ -29,14 +26,14 @@ class _Printer:
         if op.successors:
             text += f"[{', '.join(map(self.name, op.successors))}]"
         if op.properties:
-            text += f" <{_dictionary(op.properties)}>"
+            text += f" <{dictionary(op.properties)}>"
         for i, region in enumerate(op.regions):
             self.lines.append(f"{indent}}}, {{" if i else text + " ({")
             for block in region:
                 self.block(block, indent)
             text = indent + "})"
         if op.attributes:
-            text += " " + _dictionary(op.attributes)
+            text += " " + dictionary(op.attributes)
         operands, results = (", ".join(value.type for value in values) for values in (op.operands, op.results))
         self.lines.append(f"{text} : ({operands}) -> ({results}) {op.loc}")
 

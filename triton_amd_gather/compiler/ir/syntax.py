@@ -47,6 +47,10 @@ def parse_dictionary(text: str) -> dict[str, str]:
     return {entry[1]: entry[2] or "" for entry in entries if entry}
 
 
+def dictionary(entries: dict[str, str]) -> str:
+    return "{" + ", ".join(f"{key} = {value}" if value else key for key, value in entries.items()) + "}"
+
+
 def quote(text: str) -> str:
     """`text` as an MLIR string literal."""
     data = text.encode(errors="surrogateescape")

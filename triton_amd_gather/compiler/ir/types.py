@@ -31,6 +31,33 @@ def tensor_type(type: str) -> TensorType | None:
     return TensorType(tuple(int(size) for size in match[1].split("x")[:-1]), *split_list(match[2]))
 
 
+@dataclass(frozen=True)
+class BufferType:
+    """A buffer in LDS, or a view of one."""
+
+    tile: TensorType
+
+    def __str__(self) -> str:
+        return f"!ttg.memdesc{str(self.tile).removeprefix('tensor')[:-1]}, #ttg.shared_memory, mutable>"
+
+
+def buffer_type(type: str) -> BufferType | None:
+    tile = _described(type, "!ttg.memdesc<")
+    return BufferType(tile) if tile else None
+
+
+def descriptor_block(type: str) -> TensorType | None:
+    """The block of a tensor descriptor, or None for any other type."""
+    return _described(type, "!tt.tensordesc<")
+
+
+def _described(type: str, start: str) -> TensorType | None:
+    if not type.startswith(start):
+        return None
+    inner = ", ".join(split_list(type[len(start) : -1])[:2])
+    return tensor_type(inner) or tensor_type(f"tensor<{inner}>")
+
+
 def shape_of(type: str) -> tuple[int, ...]:
     """A tensor's shape. A scalar has none."""
     tensor = tensor_type(type)

@@ -1,1 +1,1 @@
-"""One file for each way of moving a tile. Each turns a planned copy into the code that one thread runs."""
+"""One file or folder for each engine. An engine turns a planned copy into the code that one thread runs."""

@@ -6,9 +6,9 @@ from functools import reduce
 
 from ..analysis.access import RowAccess
 from ..symbolic import algebra as a
+from ..symbolic.code import call, pointer
 from ..symbolic.expr import COORDINATES, ITERATIONS, MEMORY, Expr, walk
 from ..symbolic.linear import base_and_offset, difference, is_small, narrow, split
-from .code import call, pointer
 
 BUFFER_REACH = 1 << 31
 _BUFFER_FLAGS = 7 << 12 | 4 << 15
@@ -65,7 +65,7 @@ def buffer_load(load: Expr) -> Expr | None:
     base, offset = base_and_offset(address)
     if not is_small(base) or load.bits < 8:
         return None
-    lowered, end = bias(base, BUFFER_REACH, 1), a.const(-load.bits // 8)
-    fixed, moving = split(a.add(narrow(offset), a.resize(lowered, "i32")), ITERATIONS)
-    args = (buffer(a.sub(base, lowered), end), a.select(mask, a.add(fixed, moving), end), a.const(0), a.const(0))
+    base_bias, end = bias(base, BUFFER_REACH, 1), a.const(-load.bits // 8)
+    fixed, moving = split(a.add(narrow(offset), a.resize(base_bias, "i32")), ITERATIONS)
+    args = (buffer(a.sub(base, base_bias), end), a.select(mask, a.add(fixed, moving), end), a.const(0), a.const(0))
     return call("amdgcn.raw.ptr.buffer.load", load.type, *args)

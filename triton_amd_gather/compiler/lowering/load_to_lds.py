@@ -3,85 +3,109 @@
 On gfx9 a wave's lanes write consecutive LDS slots, so the layout is folded into what each lane reads.
 """
 
-from collections.abc import Sequence
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from ..analysis.access import RowAccess
-from ..planning.engines import uses_buffer_form
-from ..planning.layout import deposit, log2
-from ..planning.plan import Copy, Launch
+from ..analysis.access import Refusal, RowAccess
+from ..planning.banks import LayoutConstraints
+from ..planning.engine import CompileOptions, Copy, Engine, Place, Violation
+from ..planning.layout import log2
 from ..symbolic import algebra as a
-from ..symbolic.expr import ITERATIONS, ROWS, STEPS, Expr, walk
-from ..symbolic.linear import slope, split
+from ..symbolic.code import Call, Counter, If, Move, Repeat, Statement, Transfer, Zero, calls, pointer
+from ..symbolic.expr import COLUMNS, COORDINATES, ITERATIONS, ROWS, STEPS, THREADS, WAVES, Expr, walk
+from ..symbolic.linear import base_and_offset, is_small, split
+from ..targets import Target
 from .addresses import BUFFER_REACH, Address, bias, buffer, lowest_base, take_apart
-from .code import Call, If, Move, Repeat, Statement, Threads, Transfer, Zero, pointer
-
-
-@dataclass(frozen=True)
-class Share:
-    """What a lane moves in one instruction."""
-
-    row: Expr
-    column: Expr
-    byte: Expr
-    """Where in its element the lane starts, if an element takes two lanes."""
-    wave_offset: Expr
-    """Where in the LDS buffer the wave's first lane writes."""
-    lane_offset: Expr
+from .lanes import LaneSlice, for_each, only_shrinks, slices
 
 
 @dataclass(frozen=True)
 class LaneLoad(Call):
-    share: Share
+    part: LaneSlice
     size: int
 
 
-def lower(copy: Copy, launch: Launch, lds: Expr, live: Expr, neighbours: Sequence[RowAccess]) -> Transfer:
-    threads = Threads.of(launch)
-    lanes = copy.layout.data_bytes // copy.engine.lane_bytes
-    parts = shares(copy, launch)
-    is_buffer = uses_buffer_form(copy.access, launch)
-    # A hoisted offset is a lane's offset in the first iteration, which is within reach only if it is valid there.
-    address = take_apart(copy.access.address, hoist=_only_shrinks(copy.access.mask))
-    lowest = lowest_base(copy.access, neighbours)
-    whole, finish = _without_cut_vectors(copy, parts, lds) if copy.cuts_vectors else (copy, [])
-    if is_buffer:
-        issue = _by_buffer(whole, parts, launch, lds, live, address, lowest)
-    else:
-        issue = _by_address(whole, parts, launch, lds)
-    count = len(parts) if is_buffer or copy.access.mask is a.TRUE else 0
-    if lanes < launch.threads:  # the other threads would write past the buffer
-        thread = a.add(a.mul(threads.wave, launch.target.wave_size), threads.lane)
-        takes_part = a.compare("slt", thread, lanes)
-        issue, finish, count = [If(takes_part, issue)], [If(takes_part, finish)] if finish else [], 0
-    return Transfer(copy, issue, finish, "async" if launch.target.has_tdm else "vector", count)
+@dataclass(frozen=True)
+class LoadToLds(Engine):
+    lowering = "lds_dma"
+    size: int
+
+    @classmethod
+    def offer(cls, access: RowAccess, options: CompileOptions) -> LoadToLds | Refusal:
+        sizes, tile_bytes = options.target.lane_bytes, access.rows * access.row_bytes
+        widest = access.aligned_bytes if ends_at_one_column(access) else min(access.aligned_bytes, access.masked_bytes)
+        if legal := [size for size in sizes if size <= widest]:
+            # A small tile is better spread over all the waves.
+            return cls(next((size for size in legal if size * options.threads <= tile_bytes), legal[-1]))
+        least = sizes[-1]
+        if access.row_bytes < least:
+            return Refusal(f"a row of {access.row_bytes} bytes is too narrow for a {least}-byte load; widen the block")
+        if access.aligned_bytes < least:
+            return Refusal(
+                f"rows may be misaligned: they are known to start on {access.aligned_bytes} bytes and the load needs "
+                f"{least}; make the base and the strides multiples of 16, or say so with tl.multiple_of"
+            )
+        return Refusal(
+            f"the mask is misaligned: it may start or change inside a {least}-byte load; "
+            "write it as rows[:, None] & (cols < n)[None, :], or make its bounds multiples of 16"
+        )
+
+    def __str__(self) -> str:
+        return f"{self.size}-byte async loads to LDS"
+
+    @property
+    def lane_bytes(self) -> int:
+        return self.size
+
+    def constraints(self, access: RowAccess, target: Target) -> LayoutConstraints:
+        """On gfx9 one instruction fills consecutive bytes, so padding goes between instructions."""
+        interval = self.size * target.wave_size if target.has_buffer_to_lds else max(min(access.row_bytes, 1024), 256)
+        return LayoutConstraints((interval,), reorders_rows=True, pieces=tuple(n for n in (16, 8) if n >= self.size))
+
+    def queued(self, access: RowAccess, options: CompileOptions) -> tuple[Counter, int | None]:
+        counter: Counter = "async" if options.target.has_split_waits else "vector"
+        if access.mask is not a.TRUE and not self.needs_no_branch(access, options):
+            return counter, None  # a wave skips a load whose lanes are all masked
+        return counter, -(-access.rows * access.row_bytes // (self.size * options.threads))
+
+    def needs_no_branch(self, access: RowAccess, options: CompileOptions) -> bool:
+        """The buffer form."""
+        return options.target.has_buffer_to_lds and is_small(base_and_offset(access.address)[0])
+
+    def finished_masks(self, copy: Copy) -> list[Expr]:
+        """A column bound that may fall inside a lane's load."""
+        return [copy.access.mask_on(COLUMNS)] if self.size > copy.access.masked_bytes else []
+
+    def transfer(self, copy: Copy, options: CompileOptions, place: Place) -> Transfer:
+        access, parts = copy.access, slices(copy, options)
+        whole, finish = _without_cut_vectors(copy, parts, place.lds) if self.finished_masks(copy) else (copy, [])
+        if self.needs_no_branch(access, options):
+            # A hoisted offset is a lane's in the first iteration, which is within reach only if it is valid there.
+            address = take_apart(access.address, hoist=only_shrinks(access.mask))
+            issue = _by_buffer(whole, parts, options, place, address, lowest_base(access, place.neighbours))
+        else:
+            issue = _by_address(whole, parts, options, place.lds)
+        counter, count = self.queued(access, options)
+        if (lanes := copy.layout.data_bytes // self.size) < options.threads:  # the others would write past the buffer
+            takes_part = a.compare("slt", a.add(a.mul(options.wave, options.target.wave_size), options.lane), lanes)
+            issue, finish, count = [If(takes_part, issue)], [If(takes_part, finish)] if finish else [], 0
+        return Transfer(issue, finish, counter, count or 0)
+
+    def violations(self, copy: Copy, transfer: Transfer, options: CompileOptions) -> Iterator[Violation]:
+        if loads := [call for call in calls(transfer.issue) if isinstance(call, LaneLoad)]:
+            yield from _check_sizes(loads, copy, options)
+            yield from _check_destinations(loads, copy, options)
 
 
-def shares(copy: Copy, launch: Launch) -> list[Share]:
-    """One share for each instruction. A lane takes neighbouring rows, which often have one index in common."""
-    layout, threads = copy.layout, Threads.of(launch)
-    column_bits, lane_bits = log2(layout.row_bytes), log2(copy.engine.lane_bytes * launch.target.wave_size)
-    # The bits of an unpadded LDS offset that are not the lane's, those that matter least to the row number first.
-    free = sorted(
-        range(lane_bits, log2(layout.data_bytes)),
-        key=lambda bit: -1 if bit < column_bits else layout.order[bit - column_bits],
-    )
-    by_instruction = max(len(free) - log2(launch.waves), 0)
-    wave = deposit(threads.wave, tuple(free[by_instruction:]))
-    lane = a.mul(a.low_bits(threads.lane, log2(layout.data_bytes // copy.engine.lane_bytes)), copy.engine.lane_bytes)
-    found, element_bits = [], log2(layout.element_bytes)
-    for number in range(1 << by_instruction):
-        instruction = deposit(a.const(number), tuple(free[:by_instruction]))
-        pieces = (lane, wave, instruction)  # their bits are disjoint, so each maps on its own
-        row = a.total((layout.row_at(a.shift_right(piece, column_bits)) for piece in pieces), "i32")
-        byte = layout.swizzled(row, a.total((a.low_bits(piece, column_bits) for piece in pieces), "i32"))
-        wave_offset = a.add(layout.padded_offset(wave), layout.padded_offset(instruction))
-        column, rest = a.shift_right(byte, element_bits), a.low_bits(byte, element_bits)
-        found.append(Share(row, column, rest, wave_offset, layout.padded_offset(lane)))
-    return found
+def ends_at_one_column(access: RowAccess) -> bool:
+    """Whether the mask cuts at most one vector of each row, which can then be completed element by element."""
+    kept = access.kept_columns
+    return access.mask_on(COORDINATES) is a.TRUE and kept is not None and kept.start.constant == 0
 
 
-def _without_cut_vectors(copy: Copy, parts: list[Share], lds: Expr) -> tuple[Copy, list[Statement]]:
+def _without_cut_vectors(copy: Copy, parts: list[LaneSlice], lds: Expr) -> tuple[Copy, list[Statement]]:
     """A copy that leaves zeros in the vector that the column bound cuts, and the code that then fills in its start."""
     access, size = copy.access, copy.access.element_bytes
     count, kept = copy.engine.lane_bytes // size, access.kept_columns
@@ -91,7 +115,7 @@ def _without_cut_vectors(copy: Copy, parts: list[Share], lds: Expr) -> tuple[Cop
     element, left = a.variable("element", STEPS, count - 2), a.low_bits(kept.end, log2(count))
     skipped = a.mul(element, size)
     fills: list[Statement] = []
-    for part, (address, holds) in zip(parts, _for_each(parts, holders, access.address), strict=True):
+    for part, (address, holds) in zip(parts, for_each(parts, holders, access.address), strict=True):
         slot = a.total((lds, part.wave_offset, part.lane_offset, skipped), "i32")
         move = Move(a.add(address, a.resize(skipped, "i64")), slot, size)
         fills.append(If(a.all_of(holds, a.compare("slt", element, left)), [move]))
@@ -99,83 +123,72 @@ def _without_cut_vectors(copy: Copy, parts: list[Share], lds: Expr) -> tuple[Cop
     return replace(copy, access=whole), [If(a.compare("ne", left, 0), [Repeat(element, fills)])]
 
 
-def _for_each(parts: list[Share], access: RowAccess, offset: Expr) -> list[tuple[Expr, Expr]]:
-    """The offset and the mask of each share, with one load for each index that several of them use."""
-    flat = []
-    for part in parts:
-        at = {access.row: part.row, access.column: part.column}
-        start, mask = a.substitute(offset, at), a.substitute(access.mask, at)
-        flat += [a.add(start, a.resize(part.byte, start.type)), mask]
-    flat = _merge_loads(flat)
-    return list(zip(flat[::2], flat[1::2], strict=True))
-
-
-def _merge_loads(roots: list[Expr]) -> list[Expr]:
-    masks: dict[tuple[Expr, str], Expr] = {}
-    for x in walk(roots):
-        if x.op == "load" and not any(y.op == "load" for y in walk(x.args)):
-            masks[x.args[0], x.type] = _either(masks.get((x.args[0], x.type), x.args[1]), x.args[1])
-
-    def rule(old: Expr, new: Expr) -> Expr:
-        mask = masks.get((old.args[0], old.type)) if old.op == "load" else None
-        return (
-            new if mask is None or any(y.op == "load" for y in walk(old.args)) else a.load(old.type, old.args[0], mask)
-        )
-
-    return a.rewrite(roots, rule)
-
-
-def _either(x: Expr, y: Expr) -> Expr:
-    shared = [condition for condition in a.conjuncts(x) if condition in a.conjuncts(y)]
-    x, y = (a.all_of(*(c for c in a.conjuncts(mask) if c not in shared)) for mask in (x, y))
-    if x.op == y.op == "cmpi" and x.data == y.data in ("slt", "sle") and x.args[1] is y.args[1]:
-        (run, i), (other, j) = a.without_constant(x.args[0]), a.without_constant(y.args[0])
-        if run is other and x.args[0].cannot_wrap and y.args[0].cannot_wrap:
-            return a.all_of(*shared, x if i <= j else y)
-    return a.all_of(*shared, a.binary("ori", x, y))
-
-
-def _only_shrinks(mask: Expr) -> bool:
-    """Whether an element that the mask keeps in any iteration is also kept in the first."""
-    for condition in a.conjuncts(mask):
-        if condition.deps & ITERATIONS:
-            counters = [x for x in walk([condition], ITERATIONS) if x.op == "var"]
-            if condition.op != "cmpi" or condition.data not in ("slt", "sle") or len(counters) > 1:
-                return False
-            rise, fall = (slope(side, counters[0]) for side in condition.args)
-            if rise is None or fall is None or rise.low < 0 or fall.high > 0:
-                return False
-    return True
-
-
 def _by_buffer(
-    copy: Copy, parts: list[Share], launch: Launch, lds: Expr, live: Expr, address: Address, lowest: Expr
+    copy: Copy, parts: list[LaneSlice], options: CompileOptions, place: Place, address: Address, lowest: Expr
 ) -> list[Statement]:
-    lowered, end = bias(lowest, BUFFER_REACH, 16), a.const(-copy.engine.lane_bytes)
-    base = a.add(a.sub(address.base, lowered), a.resize(address.advance, "i64"))
-    resource = buffer(base, a.select(live, end, 0))
-    cache = a.const(launch.target.streaming_bits * copy.access.streaming)
+    base_bias, end = bias(lowest, BUFFER_REACH, 16), a.const(-copy.engine.lane_bytes)
+    base = a.add(a.sub(address.base, base_bias), a.resize(address.advance, "i64"))
+    resource = buffer(base, a.select(place.live, end, 0))
+    cache = a.const(options.target.streaming_bits * copy.access.streaming)
     statements: list[Statement] = []
-    for part, (offset, mask) in zip(parts, _for_each(parts, copy.access, address.offset), strict=True):
+    for part, (offset, mask) in zip(parts, for_each(parts, copy.access, address.offset), strict=True):
         fixed, moving = split(offset, ITERATIONS)
-        offset = a.select(mask, a.add(a.add(fixed, a.resize(lowered, "i32")), moving), end)
-        args = (resource, pointer(a.add(lds, part.wave_offset), 3), a.const(copy.engine.lane_bytes), offset)
+        offset = a.select(mask, a.add(a.add(fixed, a.resize(base_bias, "i32")), moving), end)
+        args = (resource, pointer(a.add(place.lds, part.wave_offset), 3), a.const(copy.engine.lane_bytes), offset)
         name = "llvm.amdgcn.raw.ptr.buffer.load.async.lds"
         statements.append(LaneLoad(name, (*args, a.const(0), a.const(0), cache), part, copy.engine.lane_bytes))
     return statements
 
 
-def _by_address(copy: Copy, parts: list[Share], launch: Launch, lds: Expr) -> list[Statement]:
-    cache, size = a.const(launch.target.streaming_bits * copy.access.streaming), copy.engine.lane_bytes
+def _by_address(copy: Copy, parts: list[LaneSlice], options: CompileOptions, lds: Expr) -> list[Statement]:
+    cache, size = a.const(options.target.streaming_bits * copy.access.streaming), copy.engine.lane_bytes
     statements: list[Statement] = []
-    for part, (address, mask) in zip(parts, _for_each(parts, copy.access, copy.access.address), strict=True):
+    for part, (address, mask) in zip(parts, for_each(parts, copy.access, copy.access.address), strict=True):
         source = pointer(a.add(*split(address, ITERATIONS)), 1)
         wave_slot = a.add(lds, part.wave_offset)
         own_slot = a.add(wave_slot, part.lane_offset)
-        if launch.target.has_buffer_to_lds:
+        if options.target.has_buffer_to_lds:
             name, destination = "lds", [pointer(wave_slot, 3), a.const(size)]
         else:
             name, destination = f"to.lds.b{8 * size}", [pointer(own_slot, 3)]
         load = LaneLoad(f"llvm.amdgcn.global.load.async.{name}", (source, *destination, a.const(0), cache), part, size)
         statements.append(If(mask, [load], [Zero(own_slot, size)]))  # a lane that is off leaves its slot stale
     return statements
+
+
+def _check_sizes(loads: Sequence[LaneLoad], copy: Copy, options: CompileOptions) -> Iterator[Violation]:
+    access, layout, sizes = copy.access, copy.layout, options.target.lane_bytes
+    for size in {load.size for load in loads}:
+        if size not in sizes:
+            yield Violation("transfer size", f"{size} bytes a lane", " or ".join(map(str, sizes)))
+        masked = size if ends_at_one_column(access) else access.masked_bytes
+        widest = min(access.aligned_bytes, masked, layout.piece if layout.phases > 1 else size)
+        if size > widest:
+            yield Violation("vector width", f"{size} bytes a lane", f"at most {widest}, which move as one")
+        lanes = min(options.threads, layout.data_bytes // size)
+        if len(loads) * lanes * size != access.rows * access.row_bytes:
+            found = f"[{len(loads)} loads, {lanes} lanes, {size} bytes]"
+            yield Violation("lane share", found, f"the tile's [{access.rows} rows, {access.row_bytes} bytes]")
+
+
+def _check_destinations(loads: Sequence[LaneLoad], copy: Copy, options: CompileOptions) -> Iterator[Violation]:
+    """Each bit of a thread's number acts on its own, so the threads with one bit set stand for all."""
+    layout, target = copy.layout, options.target
+    for number, load in enumerate(loads):
+        if target.has_buffer_to_lds and load.part.wave_offset.deps & THREADS:
+            yield Violation("wave-uniform LDS base", "one for each lane", "one for the wave: only lane 0's counts")
+        lanes = min(options.threads, layout.data_bytes // load.size)
+        for thread in (0, *(1 << bit for bit in range(lanes.bit_length() - 1) if number == 0)):
+            part = load.part
+            parts = (part.row, part.column, part.byte, part.wave_offset, part.lane_offset)
+            row, column, byte, base, slot = (_in_thread(x, thread, target.wave_size) for x in parts)
+            if target.has_buffer_to_lds and slot != (next_slot := thread % target.wave_size * load.size):
+                yield Violation("contiguous LDS destination", f"thread {thread} at byte {slot}", f"byte {next_slot}")
+            if base + slot != (wanted := layout.offset_of(row, column * layout.element_bytes + byte)):
+                found = f"thread {thread} writing element [{row}, {column}] to byte {base + slot}"
+                yield Violation("lane layout", found, f"byte {wanted}, where it is read")
+
+
+def _in_thread(x: Expr, thread: int, wave_size: int) -> int:
+    values = {v: thread // wave_size if v.deps == WAVES else thread for v in walk([x]) if v.op == "var"}
+    return int((a.substitute(x, values) if values else x).data)

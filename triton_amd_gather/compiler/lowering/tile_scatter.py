@@ -6,6 +6,7 @@ elements of `dst`, where a negative place drops its value. Being one pure op, it
 and takes any layout. Being no true elementwise op, it has to be replaced before LLVM sees it.
 """
 
+import math
 from dataclasses import dataclass
 
 from triton_amd_gather.compiler.ir import (
@@ -19,8 +20,8 @@ from triton_amd_gather.compiler.ir import (
     shape_of,
     tensor_type,
 )
-from triton_amd_gather.compiler.ir.locations import source_lines
-from triton_amd_gather.compiler.ir.syntax import split_list
+from triton_amd_gather.compiler.ir.locations import location
+from triton_amd_gather.compiler.ir.types import BufferType, buffer_type
 from triton_amd_gather.compiler.targets import KIB, target_of
 from triton_amd_gather.report import Site
 
@@ -64,10 +65,9 @@ def lower_tile_scatters(module: Module, arch: str) -> list[Site]:
 
 
 def _site(module: Module, op: Op, windows: int, window_bytes: int) -> Site:
-    file, line = next(iter(source_lines(module, op.loc)), ("unknown", 0))
     passes = f"{windows} passes over {window_bytes} bytes; a smaller tile needs fewer"
     how = passes if windows > 1 else f"one pass over {window_bytes} bytes"
-    return Site("scatter", "stock", f"a tile needs no DMA: it goes through LDS atomics, in {how}", f"{file}:{line}")
+    return Site("scatter", "stock", f"a tile needs no DMA: it goes through LDS atomics, in {how}", location(module, op))
 
 
 def _placeholders(module: Module) -> list[tuple[Op, int]]:
@@ -98,19 +98,17 @@ def _buffer_lifetimes(ops: list[Op]) -> dict[Value, range]:
             lifetimes[buffer] = range(lifetimes[buffer].start, max(lifetimes[buffer].stop, last + 1))
         owner = op.block.parent if op.name == "scf.yield" and op.block.parent else op
         for view in owner.results:
-            if view.type.startswith("!ttg.memdesc"):
+            if buffer_type(view.type):
                 buffers_of.setdefault(view, set()).update(buffers)
     return lifetimes
 
 
 def _buffer_bytes(module: Module, memdesc: str) -> int:
     """An upper estimate: no padded layout in use adds more than a quarter."""
-    shape_and_element, layout = split_list(memdesc[memdesc.index("<") + 1 : -1])[:2]
-    tensor = f"tensor<{shape_and_element}>"
-    size = max(bit_width(tensor) // 8, 1)
-    for extent in shape_of(tensor):
-        size *= extent
-    return size * 5 // 4 if "padded" in module.expand(layout) else size
+    buffer = buffer_type(memdesc)
+    assert buffer is not None
+    size = math.prod(buffer.tile.shape) * max(bit_width(buffer.tile.element) // 8, 1)
+    return size * 5 // 4 if module.expand(buffer.tile.encoding or "").startswith("#ttg.padded") else size
 
 
 @dataclass(frozen=True)
@@ -123,7 +121,7 @@ class _Window:
 
     def scatter(self, dst: Value, positions: Value, values: Value, places: Value, combine: str) -> Value:
         builder = self.builder
-        memdesc = f"!ttg.memdesc<{self.size}x{element_type(dst.type)}, {_LINEAR}, #ttg.shared_memory, mutable>"
+        memdesc = str(BufferType(TensorType((self.size,), element_type(dst.type), _LINEAR)))
         if shape_of(dst.type) == (self.size,):
             buffer = builder.value("ttg.local_alloc", [dst], memdesc)
             self._update(buffer, combine, values, *self._locate(places))

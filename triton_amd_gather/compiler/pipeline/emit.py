@@ -8,10 +8,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from ..ir import Builder, Op, Value, bit_width, pointee, tensor_type
-from ..lowering import code
 from ..lowering.addresses import buffer_load
 from ..planning.layout import log2
 from ..symbolic import algebra as a
+from ..symbolic import code
 from ..symbolic.expr import ITERATIONS, STEPS, THREADS, WAVES, Expr
 from ..targets import Target
 from . import lds

@@ -2,9 +2,9 @@
 
 from ..analysis.full_tiles import iterations_true
 from ..ir import Op, Value
+from ..ir.views import For
 from ..planning.plan import Ring
 from ..symbolic import algebra as a
-from ..symbolic.expr import COLUMNS, ROWS
 from .emit import Scope
 
 
@@ -14,13 +14,12 @@ def split_off_full_tiles(ring: Ring, before: Scope, fills: list[Op]) -> list[Op]
     if full is None:
         return [loop]
     count = full.count
-    masks = [a.all_of(c.access.mask_on(ROWS), c.access.mask_on(0)) for c in ring.copies if c.fills_rows]
-    masks += [c.access.mask_on(COLUMNS) for c in ring.copies if c.cuts_vectors]
+    masks = [mask for copy in ring.copies for mask in copy.engine.finished_masks(copy)]
     lasting = [iterations_true(condition, tracer) for mask in masks for condition in a.conjuncts(mask)]
     needs_fills = None in lasting
     for iterations in () if needs_fills else filter(None, lasting):
         count = a.binary("minsi", count, iterations)
-    start, end, step = (tracer.element(bound) for bound in loop.operands[:3])
+    start, end, step = map(tracer.element, For(loop).bounds)
     middle = before.value(a.select(a.compare("slt", count, tracer.trips), a.add(start, a.mul(count, step)), end))
 
     values: dict[Value, Value] = {}

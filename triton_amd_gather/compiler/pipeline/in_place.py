@@ -1,23 +1,23 @@
 """A copy that nothing overlaps: issue it, wait for it, go on."""
 
 from ..ir import Builder, Op
-from ..lowering.code import Transfer, expressions, wait
-from ..lowering.transfers import lower
-from ..planning.plan import InPlace, Launch
-from ..symbolic import algebra as a
+from ..ir.views import Store
+from ..planning.engine import CompileOptions, Copy, Place
+from ..planning.plan import InPlace
+from ..symbolic.code import Transfer, expressions, wait
 from ..symbolic.expr import walk
 from . import lds
 from .emit import Scope
 
 
-def build_in_place(step: InPlace, launch: Launch, function: Op) -> list[Transfer]:
+def build_in_place(step: InPlace, options: CompileOptions, function: Op) -> list[tuple[Copy, Transfer]]:
     copy, op = step.copy, step.copy.access.op
     builder = Builder(op.loc)
     tile, address = lds.allocate(builder, copy, depth=1)
-    if stored := op.name == "tt.store":
-        builder.op("ttg.local_store", [op.operands[1], tile])
-    transfer = lower(copy, launch, address, a.TRUE, [copy])
-    scope = Scope(builder, launch.target)
+    if stored := copy.engine.stores:
+        builder.op("ttg.local_store", [Store(op).tile, tile])
+    transfer = copy.engine.transfer(copy, options, Place(address, [copy.access]))
+    scope = Scope(builder, options.target)
     if stored and (loads := [x for x in walk(expressions(transfer.issue)) if x.op == "load"]):
         if step.after_writes:
             scope.barrier(global_too=True)
@@ -33,4 +33,4 @@ def build_in_place(step: InPlace, launch: Launch, function: Op) -> list[Transfer
     if not stored:
         lds.read_instead(copy, tile, function.users())
     lds.release(tile, block, not_before=builder.ops[-1])
-    return [transfer]
+    return [(copy, transfer)]

@@ -4,17 +4,18 @@ from collections.abc import Mapping
 
 from ..analysis.consumers import only_rearranges
 from ..ir import Block, Builder, Module, Op, Value, tensor_type
-from ..ir.syntax import quote, split_list
-from ..lowering.code import SLOT
-from ..planning.plan import Copy
+from ..ir.types import BufferType, TensorType, buffer_type
+from ..ir.views import intrinsic
+from ..planning.engine import Copy
 from ..symbolic import algebra as a
+from ..symbolic.code import SLOT
 from ..symbolic.expr import Expr, Leaf, node
 
 _ADDRESS = "llvm.amd_gather.lds_address"
 
 
 def _memdesc(shape: tuple[int, ...], element: str, encoding: str) -> str:
-    return f"!ttg.memdesc<{''.join(f'{size}x' for size in shape)}{element}, {encoding}, #ttg.shared_memory, mutable>"
+    return str(BufferType(TensorType(shape, element, encoding)))
 
 
 def _row_major(rank: int) -> str:
@@ -55,11 +56,13 @@ def resolve_addresses(module: Module) -> None:
     for op in list(module.op.nested()):
         if op.name == "ttg.local_alloc" and not op.operands:
             unclaimed[op.block] = op.result
-        elif op.get("intrin") == quote(_ADDRESS):
+        elif intrinsic(op) == _ADDRESS:
             assert op.block in unclaimed, "Triton moved or removed a buffer that DMA writes"
             buffer = unclaimed.pop(op.block)
             builder = Builder(op.loc)
-            offsets = ", i32" * split_list(buffer.type[len("!ttg.memdesc<") : -1])[0].count("x")
+            type = buffer_type(buffer.type)
+            assert type is not None
+            offsets = ", i32" * len(type.tile.shape)
             struct = builder.value("builtin.unrealized_conversion_cast", [buffer], f"!llvm.struct<(ptr<3>{offsets})>")
             pointer = builder.value("llvm.extractvalue", [struct], "!llvm.ptr<3>", position="array<i64: 0>")
             _become(op, builder, builder.value("llvm.ptrtoint", [pointer], "i32"))

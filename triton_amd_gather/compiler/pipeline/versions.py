@@ -7,8 +7,8 @@ branch over the loop counter. So each such condition becomes a bound on the iter
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ..lowering.code import NO_REORDERING, If, Statement, opaque
 from ..symbolic import algebra as a
+from ..symbolic.code import NO_REORDERING, If, Statement, opaque
 from ..symbolic.expr import ITERATIONS, STEPS, THREADS, Expr, type_range
 
 _VARYING = ITERATIONS | STEPS | THREADS

@@ -7,15 +7,12 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from ..analysis.consumers import Reader
-from ..targets import TDM_PAD_INTERVALS, Target
+from ..targets import Target
 from .layout import TileLayout, log2
-
-_TDM_FAST_INTERVAL = 128
-"""Shorter padding intervals are reported to slow the engine."""
 
 
 @dataclass(frozen=True)
-class Freedom:
+class LayoutConstraints:
     """What the engine that writes a tile allows."""
 
     intervals: tuple[int, ...]
@@ -24,34 +21,23 @@ class Freedom:
     """The sizes of the pieces that a swizzle may exchange."""
 
 
-def tdm_freedom(row_bytes: int, gathered: bool) -> Freedom:
-    intervals = {min(max(row_bytes, least), TDM_PAD_INTERVALS[-1]) for least in (_TDM_FAST_INTERVAL, 256)}
-    return Freedom(tuple(sorted(intervals, reverse=True)), reorders_rows=gathered)
-
-
-def lane_freedom(row_bytes: int, lane_bytes: int, target: Target) -> Freedom:
-    """On gfx9 one instruction fills consecutive bytes, so padding goes between instructions."""
-    interval = lane_bytes * target.wave_size if target.has_buffer_to_lds else max(min(row_bytes, 1024), 256)
-    return Freedom((interval,), reorders_rows=True, pieces=tuple(size for size in (16, 8) if size >= lane_bytes))
-
-
 @lru_cache(maxsize=256)
 def choose_layouts(
     rows: int,
     row_bytes: int,
     element_bytes: int,
     tiles: tuple[tuple[Reader, ...], ...],
-    freedom: Freedom,
+    constraints: LayoutConstraints,
     target: Target,
     compact: bool,
 ) -> tuple[TileLayout, ...]:
     """A layout for each of some tiles with the same indices. They share a row order, and so their address work."""
     identity = tuple(range(log2(rows)))
     plain = TileLayout(rows, row_bytes, element_bytes, identity)
-    pads = [(i, p) for i in freedom.intervals for p in (16, 32, 64) if p <= i // 4 and i < plain.data_bytes]
+    pads = [(i, p) for i in constraints.intervals for p in (16, 32, 64) if p <= i // 4 and i < plain.data_bytes]
     swizzles = [
         TileLayout(rows, row_bytes, element_bytes, identity, per_phase=per_phase, phases=phases, piece=piece)
-        for piece in freedom.pieces
+        for piece in constraints.pieces
         for phases in (2, 4, 8, 16)
         for per_phase in (1, 2, 4)
         if phases * piece <= row_bytes
@@ -59,7 +45,7 @@ def choose_layouts(
 
     def families() -> Iterator[list[TileLayout]]:
         # Padding comes first: a swizzled tile needs an address register for each piece of a row.
-        for order in () if compact or not pads else _orders(plain, pads, freedom, target):
+        for order in () if compact or not pads else _orders(plain, pads, constraints, target):
             padded = [TileLayout(rows, row_bytes, element_bytes, order, *pad) for pad in pads]
             yield [plain, *padded] if order == identity else padded
         yield [plain, *swizzles]
@@ -75,12 +61,12 @@ def choose_layouts(
 
 
 def _orders(
-    tile: TileLayout, pads: list[tuple[int, int]], freedom: Freedom, target: Target
+    tile: TileLayout, pads: list[tuple[int, int]], constraints: LayoutConstraints, target: Target
 ) -> Iterator[tuple[int, ...]]:
     """Row orders that give the low bits of the row number the position bits that move it across the banks."""
     count, span = len(tile.order), target.banks * 4
     found = {tile.order: None}
-    for interval, padding in pads if freedom.reorders_rows else ():
+    for interval, padding in pads if constraints.reorders_rows else ():
         padded = TileLayout(tile.rows, tile.row_bytes, tile.element_bytes, tile.order, interval, padding)
         by_shift = sorted(range(count), key=lambda bit: padded.padded(tile.row_bytes << bit) % span or span + bit)
         low = min(count, 4)

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ..analysis.full_tiles import iterations_true
-from ..analysis.runs import find_runs
 from ..analysis.tracing import Tracer
 from ..symbolic import algebra as a
-from .plan import Copy, Unmasked
+from .engine import Copy
+from .plan import Unmasked
 
 
 def plan_unmasked(copies: Sequence[Copy], tracer: Tracer) -> Unmasked | None:
@@ -19,7 +19,6 @@ def plan_unmasked(copies: Sequence[Copy], tracer: Tracer) -> Unmasked | None:
     for iterations in lasting.values():
         count = a.binary("minsi", count, iterations)
     for copy in copies:
-        access, runs = replace(copy.access, mask=a.given(copy.access.mask, a.all_of(*lasting))), copy.engine.runs
-        engine = replace(copy.engine, runs=runs and (find_runs(access, runs.size) or runs))
-        shorter.append(replace(copy, access=access, engine=engine))
+        access = replace(copy.access, mask=a.given(copy.access.mask, a.all_of(*lasting)))
+        shorter.append(replace(copy, access=access, engine=copy.engine.with_fewer_masks(access)))
     return Unmasked(count, tuple(shorter))

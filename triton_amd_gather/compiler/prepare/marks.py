@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from ...report import SITE_MARK, Site
 from ..ir import Module, Op
 from ..ir.locations import location, named, names
+from ..ir.views import Access
 from ..planning.plan import Verdict
 from ..planning.planner import is_scatter
 
 DESCRIPTOR_OPS = ("tt.descriptor_gather", "tt.descriptor_scatter")
-_MEMORY_OPS = ("tt.load", "tt.store", "tt.atomic_rmw")
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ def place_marks(module: Module, descriptors_too: bool) -> list[Mark]:
     """Move each mark from its pointer into the location of the access. Triton's passes keep only that."""
     marks: list[Mark] = []
     for op in module.op.nested():
-        pointer = op.operands[0].op if op.name in _MEMORY_OPS else None
+        pointer = access.pointer.op if (access := Access.of(op)) else None
         if (pointer and SITE_MARK in pointer.attributes) or (descriptors_too and op.name in DESCRIPTOR_OPS):
             kind = "gather" if op.name in ("tt.load", "tt.descriptor_gather") else "scatter"
             marks.append(Mark(f"{SITE_MARK}.{len(marks)}", kind, location(module, op)))
@@ -36,7 +36,7 @@ def place_marks(module: Module, descriptors_too: bool) -> list[Mark]:
 
 def find_marks(module: Module, marks: list[Mark]) -> dict[Op, Mark]:
     by_name = {mark.name: mark for mark in marks}
-    accesses = (op for op in module.op.nested() if marks and op.name in _MEMORY_OPS)
+    accesses = (op for op in module.op.nested() if marks and Access.of(op))
     return {op: by_name[name] for op in accesses for name in names(module, op.loc) if name in by_name}
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import reduce
 from typing import Any
 
-from .expr import COLUMNS, ROWS, Expr, Facts, node, type_range, walk
+from .expr import COLUMNS, ROWS, Expr, KnownBits, node, type_range, walk
 
 PREDICATES = ("eq", "ne", "slt", "sle", "sgt", "sge", "ult", "ule", "ugt", "uge")
 """In the order of `arith.cmpi`'s predicate attribute."""
@@ -21,7 +21,7 @@ TRUE, FALSE = const(1, "i1"), const(0, "i1")
 
 def variable(name: str, deps: int, high: int, type: str = "i32", zeros: int = 0) -> Expr:
     """A number from 0 to `high`."""
-    return node("var", type, data=(name, deps, Facts(0, high, zeros)))
+    return node("var", type, data=(name, deps, KnownBits(0, high, zeros)))
 
 
 def row_variable(rows: int) -> Expr:

@@ -29,7 +29,7 @@ COORDINATES = ROWS | COLUMNS
 
 
 @dataclass(frozen=True)
-class Facts:
+class KnownBits:
     """A signed range, and a number of low bits that are zero."""
 
     low: int
@@ -63,8 +63,8 @@ class Hint:
 class Expr:
     """`op` is an `arith` op's name without the dialect, or one of:
 
-    const (data: the number); var (name, deps, Facts); value (Leaf); table (Leaf; args: position);
-    load (args: address, mask; undefined where masked); assume (Facts; args: x); hint (Hint; args: x, coordinate);
+    const (data: the number); var (name, deps, KnownBits); value (Leaf); table (Leaf; args: position);
+    load (args: address, mask; undefined where masked); assume (KnownBits; args: x); hint (Hint; args: x, coordinate);
     hold (args: x; kept from a tile's issue until its use); call (intrinsic name); vector; pointer (address space);
     opaque (args: a constant that LLVM must not see).
     """

@@ -9,9 +9,9 @@ from triton import knobs
 from triton_amd_gather import explain
 from triton_amd_gather.compiler import passes
 from triton_amd_gather.compiler.ir import Op
-from triton_amd_gather.compiler.lowering.code import Threads, calls
 from triton_amd_gather.compiler.lowering.verify import VerificationError, verify
 from triton_amd_gather.compiler.symbolic import algebra as a
+from triton_amd_gather.compiler.symbolic.code import Threads, calls
 from triton_amd_gather.report import FallbackWarning
 from triton_amd_gather.workloads import WORKLOADS, moe
 

@@ -8,14 +8,14 @@ from hypothesis import strategies as st
 
 from triton_amd_gather.compiler.symbolic import algebra as a
 from triton_amd_gather.compiler.symbolic.bounds import window
-from triton_amd_gather.compiler.symbolic.expr import ITERATIONS, ROWS, STEPS, Facts, node
+from triton_amd_gather.compiler.symbolic.expr import ITERATIONS, ROWS, STEPS, KnownBits, node
 from triton_amd_gather.compiler.symbolic.linear import narrow, split
 
 seeded = settings(max_examples=400, derandomize=True, deadline=None, database=None)
 
 ROW, GROUP = a.row_variable(8), a.variable("group", STEPS, 56, zeros=3)
 START = a.variable("start", ITERATIONS, 2**31 - 64, zeros=6)
-ANY = node("var", "i32", data=("any", STEPS, Facts(-(2**31), 2**31 - 1)))
+ANY = node("var", "i32", data=("any", STEPS, KnownBits(-(2**31), 2**31 - 1)))
 EDGES = [0, 1, 2, 3, 4, 7, 8, 15, 16, 24, 48, 64, -1, -16, 2**20, 2**31 - 1, 2**31 - 8, -(2**31)]
 POINTS = st.fixed_dictionaries(
     {

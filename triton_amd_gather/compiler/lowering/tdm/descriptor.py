@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from ...planning.engine import Violation
 from ...planning.layout import log2
 from ...symbolic import algebra as a
-from ...symbolic.expr import Expr
-from ..code import Call, vector
+from ...symbolic.code import Call, vector
+from ...symbolic.expr import THREADS, Expr
+from ...targets import TDM_LIST_ROWS, TDM_MAX_TILE_DIM, TDM_PAD_AMOUNTS, TDM_PAD_INTERVALS
 
 
 @dataclass(frozen=True)
@@ -70,3 +72,28 @@ def _high(x: Expr) -> Expr:
 
 def _halves(low: Expr, high: Expr) -> Expr:
     return a.binary("ori", low, a.mul(high, 1 << 16))
+
+
+def violations(call: TdmCall) -> Iterator[Violation]:
+    descriptor = call.descriptor
+    if descriptor.element_bytes not in (1, 2, 4, 8):
+        yield Violation("transfer size", f"elements of {descriptor.element_bytes} bytes", "1, 2, 4 or 8")
+    if any(group.deps & THREADS for group in call.args):
+        yield Violation("wave-uniform descriptor", "a field that differs between lanes", "one value for the wave")
+    for name, size in (("columns", descriptor.tile_columns), ("rows", descriptor.tile_rows)):
+        if size.high > TDM_MAX_TILE_DIM:
+            yield Violation("field width", f"a tile of up to {size.high} {name}", f"at most {TDM_MAX_TILE_DIM}")
+    if len(descriptor.indices) > TDM_LIST_ROWS:
+        yield Violation("index count", f"a list of {len(descriptor.indices)} dwords", f"at most {TDM_LIST_ROWS}")
+    listed = len(descriptor.indices) * (1 + descriptor.is_short.high)
+    if descriptor.indices and descriptor.tile_rows.high > listed:
+        yield Violation("index count", f"up to {descriptor.tile_rows.high} rows", f"at most the {listed} in the list")
+    interval, padding = descriptor.interval, descriptor.padding
+    if padding and call.stores:
+        yield Violation("padding", f"{padding} bytes in a store", "0, as only loads pad")
+    if padding and (interval not in TDM_PAD_INTERVALS or interval & interval - 1):
+        allowed = f"a power of two from {TDM_PAD_INTERVALS[0]} to {TDM_PAD_INTERVALS[-1]}"
+        yield Violation("padding", f"an interval of {interval} bytes", allowed)
+    if padding and (padding not in TDM_PAD_AMOUNTS or padding % 4):
+        allowed = f"a multiple of 4 from {TDM_PAD_AMOUNTS[0]} to {TDM_PAD_AMOUNTS[-1]}"
+        yield Violation("padding", f"an amount of {padding} bytes", allowed)

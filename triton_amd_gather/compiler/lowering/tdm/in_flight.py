@@ -4,22 +4,21 @@ It runs on the finished kernel, so it sees every path, and stock's TDM instructi
 """
 
 from ...ir import Block, Builder, Module, Op
-from ...ir.syntax import quote
+from ...ir.views import Function, intrinsic
 from ...targets import TDM_IN_FLIGHT
 
 _WAIT = "llvm.amdgcn.s.wait.tensorcnt"
-_OURS = tuple(map(quote, ("llvm.amdgcn.tensor.load.to.lds", "llvm.amdgcn.tensor.store.from.lds")))
+_OURS = ("llvm.amdgcn.tensor.load.to.lds", "llvm.amdgcn.tensor.store.from.lds")
 
 
 def limit_tdm_in_flight(module: Module) -> None:
     """Put a wait before each TDM instruction that may find the queue full."""
-    if not any(op.get("intrin") in _OURS for op in module.op.nested()):
+    if not any(intrinsic(op) in _OURS for op in module.op.nested()):
         return
     crowded: dict[Op, None] = {}
-    for function in module.functions():
-        is_kernel = function.get("sym_visibility") != '"private"'
-        for block in function.regions[0]:
-            _most_after(block, 0 if is_kernel and block is function.body else TDM_IN_FLIGHT, crowded)
+    for function in map(Function, module.functions()):
+        for block in function.blocks:
+            _most_after(block, 0 if function.is_kernel and block is function.op.body else TDM_IN_FLIGHT, crowded)
     for op in crowded:
         builder = Builder(op.loc)
         builder.intrinsic(_WAIT, [builder.constant(TDM_IN_FLIGHT - 1, "i16")])
@@ -29,11 +28,11 @@ def limit_tdm_in_flight(module: Module) -> None:
 def _most_after(block: Block, most: int, crowded: dict[Op, None]) -> int:
     """The most that are in flight after `block`, given the most before it. Adds those that must wait to `crowded`."""
     for op in block.ops:
-        if op.get("intrin") in _OURS or op.name.startswith("amdg.async_tdm_copy"):
+        if intrinsic(op) in _OURS or op.name.startswith("amdg.async_tdm_copy"):
             if most == TDM_IN_FLIGHT:
                 crowded[op] = None
             most = min(most + 1, TDM_IN_FLIGHT)
-        elif op.get("intrin") == quote(_WAIT) and (count := op.operands[0].op):
+        elif intrinsic(op) == _WAIT and (count := op.operands[0].op):
             most = min(most, count.integer("value"))
         elif op.name == "tt.call":
             most = TDM_IN_FLIGHT

@@ -1,4 +1,4 @@
-"""What TDM gathers and scatters share: a wave's rows, held one to a lane, and the index list made from them.
+"""What the TDM engines share: a wave's rows, held one to a lane, and the index list made from them.
 
 Index arithmetic of any length then costs a few vector instructions, plus one `v_readlane` for each row. A row's index
 is its byte offset from a lowered base, in units of its known alignment, so any address expression is a valid list.
@@ -8,14 +8,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from ...analysis.access import RowAccess
+from ...planning.engine import CompileOptions, Copy
 from ...planning.layout import log2
-from ...planning.plan import Copy, Launch
 from ...symbolic import algebra as a
 from ...symbolic.bounds import Window
+from ...symbolic.code import If, Repeat, Statement, Transfer, ballot, call, own_bit, read_lane, wait
 from ...symbolic.expr import ITERATIONS, ROWS, STEPS, Expr
 from ...symbolic.linear import split
 from ..addresses import Address, bias, lowest_base, take_apart
-from ..code import If, Repeat, Statement, Threads, ballot, call, own_bit, read_lane
 from .descriptor import Descriptor
 
 WAVE = 32
@@ -81,33 +81,33 @@ def columns_kept(access: RowAccess) -> Window:
     return kept
 
 
-def wave_lds(copy: Copy, launch: Launch, lds: Expr) -> Expr:
-    share = launch.rows_per_wave(copy.access) * copy.layout.row_bytes
-    return a.add(lds, copy.layout.padded_offset(a.mul(Threads.of(launch).wave, share)))
+def wave_lds(copy: Copy, options: CompileOptions, lds: Expr) -> Expr:
+    share = options.rows_per_wave(copy.access) * copy.layout.row_bytes
+    return a.add(lds, copy.layout.padded_offset(a.mul(options.wave, share)))
 
 
-def own_wave(copy: Copy, launch: Launch) -> Expr:
+def own_wave(copy: Copy, options: CompileOptions) -> Expr:
     """The wave's number. One that has no rows repeats another's, so that its index loads stay inside the tile."""
-    return a.low_bits(Threads.of(launch).wave, log2(copy.access.rows))
+    return a.low_bits(options.wave, log2(copy.access.rows))
 
 
-def if_wave_has_rows(copy: Copy, launch: Launch, statements: Sequence[Statement]) -> list[Statement]:
-    return [If(a.compare("slt", Threads.of(launch).wave, copy.access.rows), statements)] if statements else []
+def if_wave_has_rows(copy: Copy, options: CompileOptions, statements: Sequence[Statement]) -> list[Statement]:
+    return [If(a.compare("slt", options.wave, copy.access.rows), statements)] if statements else []
 
 
-def batches(copy: Copy, launch: Launch, lds: Expr) -> list[Batch]:
-    access, layout, rows = copy.access, copy.layout, launch.rows_per_wave(copy.access)
+def batches(copy: Copy, options: CompileOptions, lds: Expr) -> list[Batch]:
+    access, layout, rows = copy.access, copy.layout, options.rows_per_wave(copy.access)
     size = min(rows, WAVE)
     valid = a.all_of(access.mask_on(ROWS), access.mask_on(0))
     # The first column of a row that starts late is not itself valid, and so may lie out of a 32-bit offset's reach.
     wide = columns_kept(access).start.constant != 0
     address = take_apart(access.row_address, not valid.deps & ITERATIONS, wide)
-    lane, wave = a.low_bits(Threads.of(launch).lane, log2(size)), a.mul(own_wave(copy, launch), rows)
+    lane, wave = a.low_bits(options.lane, log2(size)), a.mul(own_wave(copy, options), rows)
     found = []
     for first in range(0, rows, size):
         at = {access.row: a.total(map(layout.row_at, (lane, wave, a.const(first))), "i32")}
         own = Address(address.base, a.substitute(address.offset, at), address.advance)
-        start = a.add(wave_lds(copy, launch, lds), layout.padded(first * layout.row_bytes))
+        start = a.add(wave_lds(copy, options, lds), layout.padded(first * layout.row_bytes))
         found.append(Batch(size, start, own, a.substitute(valid, at), a.substitute(copy.observed, at)))
     return found
 
@@ -121,13 +121,13 @@ def index_list(batch: Batch, access: RowAccess, neighbours: Sequence[RowAccess])
     anchor = a.const(0) if from_base else read_lane(offset, batch.first_valid)
     unit = max(min(1 << (offset if from_base else row_part).zeros, _WIDEST_UNIT), access.element_bytes)
     reach = 1 << 31 if is_narrow else unit << 30
-    lowered = bias(a.add(lowest, a.resize(anchor, "i64")), reach, unit)
+    base_bias = bias(a.add(lowest, a.resize(anchor, "i64")), reach, unit)
     fixed, moving = split(offset, ITERATIONS)
-    distance = a.add(a.add(fixed, a.sub(a.resize(lowered, offset.type), anchor)), moving)
+    distance = a.add(a.add(fixed, a.sub(a.resize(base_bias, offset.type), anchor)), moving)
     index = a.resize(a.binary("shrui", distance, log2(unit)), "i32")
     too_far = a.FALSE if is_narrow else a.all_of(batch.valid, a.compare("uge", distance, 2 * reach))
     return IndexList(
-        a.sub(address.base, lowered),
+        a.sub(address.base, base_bias),
         a.add(anchor, address.advance),
         a.const(unit // access.element_bytes, "i64"),
         batch.stand_in(index),
@@ -180,3 +180,28 @@ def batch_row(batch: Batch, bits: Expr) -> Callable[[Expr], tuple[Expr, Expr]]:
         return a.add(batch.address.base, a.resize(offset, "i64")), is_set
 
     return row
+
+
+def empty_descriptor(copy: Copy, address: Expr, lds: Expr, stride: Expr, rows: int) -> Descriptor:
+    """One that writes `rows` rows of zeros, until it is given a row bound."""
+    access, layout = copy.access, copy.layout
+    shape = (a.const(access.columns), a.const(rows), columns_kept(access).end, a.const(0))
+    return Descriptor(address, lds, access.element_bytes, stride, *shape, layout.interval, layout.padding)
+
+
+def load_row(descriptor: Descriptor) -> list[Statement]:
+    return [descriptor.load()]
+
+
+def clear(copy: Copy, rows: int, lds: Expr) -> list[Statement]:
+    """TDM has no lower column bound, so rows that may start late are first zeroed whole, by a load of nothing."""
+    if columns_kept(copy.access).start.constant == 0:
+        return []
+    return [empty_descriptor(copy, a.const(0, "i64"), lds, a.const(0, "i64"), rows).load(), wait("tensor", 0)]
+
+
+def load_transfer(
+    copy: Copy, options: CompileOptions, issue: list[Statement], finish: list[Statement], count: int
+) -> Transfer:
+    issue, finish = (if_wave_has_rows(copy, options, statements) for statements in (issue, finish))
+    return Transfer(issue, finish, "tensor", count if copy.access.rows >= options.waves else 0)

@@ -9,10 +9,10 @@ from dataclasses import replace
 from ...analysis.access import RowAccess
 from ...planning.layout import log2
 from ...symbolic import algebra as a
+from ...symbolic.code import ballot, call, read_lane
 from ...symbolic.expr import ITERATIONS, THREADS, Expr
 from ...symbolic.linear import split
 from ...targets import TDM_LIST_ROWS
-from ..code import ballot, call, read_lane
 from .rows import Batch, IndexList
 
 _EVEN_LANES, _ODD_LANES = 0xECA86420, 0xFDB97531

@@ -9,10 +9,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from ..planning.plan import Copy, Launch
-from ..symbolic import algebra as a
-from ..symbolic.expr import STEPS, THREADS, WAVES, Expr, Facts, node
 from ..targets import Target
+from . import algebra as a
+from .expr import STEPS, THREADS, Expr, KnownBits, node
 
 SLOT = a.variable("slot", STEPS, 63)
 """The ring buffer that a tile goes to."""
@@ -65,7 +64,8 @@ Statement = Call | Zero | Move | If | Repeat
 
 @dataclass(frozen=True)
 class Transfer:
-    copy: Copy
+    """The code that moves one tile."""
+
     issue: Sequence[Statement]
     finish: Sequence[Statement]
     """Runs after this wave's wait, and before the barrier that shows the tile to the other waves."""
@@ -132,12 +132,12 @@ def read_lane(x: Expr, lane: Expr | int) -> Expr:
     if x.bits < 32:
         return a.resize(read_lane(a.resize(x, "i32"), lane), x.type)
     result = call("amdgcn.readlane", x.type, x, a.const(lane) if isinstance(lane, int) else lane)
-    return node("assume", x.type, (result,), Facts(x.low, x.high, x.zeros))
+    return node("assume", x.type, (result,), KnownBits(x.low, x.high, x.zeros))
 
 
 def at_most(x: Expr, high: int) -> Expr:
     """`x`, which is known to lie between 0 and `high`."""
-    return x if x.op == "const" else node("assume", x.type, (x,), Facts(0, high))
+    return x if x.op == "const" else node("assume", x.type, (x,), KnownBits(0, high))
 
 
 def ballot(condition: Expr) -> Expr:
@@ -159,20 +159,6 @@ def wait(counter: Counter | Literal["load", "store", "ds"], outstanding: int) ->
 
 def wait_for_accesses(target: Target, global_too: bool) -> list[Call]:
     """Waits for this wave's ordinary LDS accesses, and for its global ones too if asked."""
-    if target.has_tdm:
+    if target.has_split_waits:
         return [wait("load", 0), wait("store", 0), wait("ds", 0)] if global_too else [wait("ds", 0)]
     return [Call("llvm.amdgcn.s.waitcnt", (a.const(0x70 if global_too else 0xC07F),))]  # lgkmcnt is in bits 11:8
-
-
-@dataclass(frozen=True)
-class Threads:
-    """Who is running."""
-
-    lane: Expr
-    wave: Expr
-
-    @staticmethod
-    def of(launch: Launch) -> Threads:
-        thread = a.variable("thread", THREADS, launch.threads - 1)
-        wave = a.variable("wave", WAVES, launch.waves - 1) if launch.waves > 1 else a.const(0)
-        return Threads(node("andi", "i32", (thread, a.const(launch.target.wave_size - 1))), wave)

@@ -1,0 +1,58 @@
+"""Typed views of the layouts that the passes read. Their text must have its aliases written out."""
+
+import json
+from dataclasses import dataclass
+from functools import lru_cache
+
+from .core import Module, Value
+from .syntax import parse_dictionary
+from .types import tensor_type
+
+
+@dataclass(frozen=True)
+class MatrixEncoding:
+    """The layout of an MFMA's or a WMMA's result."""
+
+    waves: tuple[int, ...]
+    """Along each dimension."""
+    instruction: tuple[int, ...]
+    """M, N and K."""
+
+
+@dataclass(frozen=True)
+class OperandEncoding:
+    """The layout of a matrix instruction's A or B."""
+
+    side: int
+    parent: MatrixEncoding
+    k_width: int
+    """The elements along the reduction that a lane holds in a run."""
+
+
+Encoding = MatrixEncoding | OperandEncoding
+
+
+def encoding_of(value: Value, module: Module) -> Encoding | None:
+    """None for a scalar, and for any other layout."""
+    tensor = tensor_type(value.type)
+    return parse_encoding(module.expand(tensor.encoding)) if tensor and tensor.encoding else None
+
+
+@lru_cache(maxsize=256)
+def parse_encoding(text: str) -> Encoding | None:
+    name, _, body = text.partition("<{")
+    fields = parse_dictionary(body[:-2])
+    match name:
+        case "#ttg.amd_mfma":
+            return MatrixEncoding(_numbers(fields["warpsPerCTA"]), _numbers(fields["instrShape"]))
+        case "#ttg.amd_wmma":  # a basis for each bit of the wave's number
+            bases = json.loads(parse_dictionary(fields["ctaLayout"][1:-1]).get("warp", "[]"))
+            waves = tuple(1 << sum(map(bool, steps)) for steps in zip(*bases, strict=True)) or (1, 1)
+            return MatrixEncoding(waves, _numbers(fields.get("instrShape", "[16, 16, 16]")))
+        case "#ttg.dot_op" if isinstance(parent := parse_encoding(fields["parent"]), MatrixEncoding):
+            return OperandEncoding(int(fields["opIdx"]), parent, int(fields["kWidth"]))
+    return None
+
+
+def _numbers(text: str) -> tuple[int, ...]:
+    return tuple(json.loads(text))

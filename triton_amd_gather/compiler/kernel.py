@@ -1,0 +1,62 @@
+"""A kernel on its way through the steps."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from ..report import Site
+from .ir import Op
+from .lowering.engines import ENGINES
+from .planning.cost import Footprint
+from .planning.engine import CompileOptions, Copy
+from .planning.plan import InPlace, Ring
+from .prepare.marks import Mark
+from .program import Program
+from .symbolic.code import Transfer
+from .targets import target_of
+
+Metadata = dict[str, Any]
+
+
+@dataclass
+class Kernel:
+    program: Program
+    backend: Any
+    """The class of Triton's own backend."""
+    triton_options: Any
+    metadata: Metadata
+    marks: list[Mark] = field(default_factory=list)
+
+    lds_budget: int = 0
+    """What one ring or copy may take."""
+    at_any_cost: bool = False
+    sites: list[Site] = field(default_factory=list)
+    planned: list[tuple[Op, Ring | InPlace]] = field(default_factory=list)
+    """Each with its function. Inner loops come before the loops around them."""
+    transfers: list[list[tuple[Copy, Transfer]]] = field(default_factory=list)
+    """Of each that is planned."""
+    tile_sites: list[Site] = field(default_factory=list)
+
+    outputs: dict[str, tuple[str, Metadata]] = field(default_factory=dict)
+    """Of each of Triton's later stages that has run early, with the metadata that it left."""
+
+    @property
+    def mode(self) -> str:
+        return str(self.triton_options.gather_mode)
+
+    @property
+    def options(self) -> CompileOptions:
+        given, target = self.triton_options, target_of(self.triton_options.arch)
+        assert target is not None
+        engines = ENGINES[target.arch]
+        return CompileOptions(target, given.num_warps, given.num_stages, self.mode, engines, self.at_any_cost)
+
+    @property
+    def footprint(self) -> Footprint:
+        assembly, metadata = self.outputs["amdgcn"]
+        return Footprint.of(assembly, metadata["shared"])
+
+    def fork(self, **changes: Any) -> Kernel:
+        """A copy that later steps can change without changing this one."""
+        return replace(self, program=self.program.copy(), metadata=dict(self.metadata), outputs={}, **changes)

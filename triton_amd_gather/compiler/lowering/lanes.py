@@ -1,0 +1,96 @@
+"""Shares a tile out among lanes, for the engines in which each lane moves one vector at a time."""
+
+from dataclasses import dataclass
+
+from ..analysis.access import RowAccess
+from ..planning.engine import CompileOptions, Copy
+from ..planning.layout import deposit, log2
+from ..symbolic import algebra as a
+from ..symbolic.expr import ITERATIONS, Expr, walk
+from ..symbolic.linear import slope
+
+
+@dataclass(frozen=True)
+class LaneSlice:
+    """What a lane moves in one instruction."""
+
+    row: Expr
+    column: Expr
+    byte: Expr
+    """Where in its element the lane starts, if an element takes two lanes."""
+    wave_offset: Expr
+    """Where in the LDS buffer the wave's first lane writes."""
+    lane_offset: Expr
+
+
+def slices(copy: Copy, options: CompileOptions) -> list[LaneSlice]:
+    """One for each instruction. A lane takes neighbouring rows, which often have one index in common."""
+    layout = copy.layout
+    column_bits, lane_bits = log2(layout.row_bytes), log2(copy.engine.lane_bytes * options.target.wave_size)
+    # The bits of an unpadded LDS offset that are not the lane's, those that matter least to the row number first.
+    free = sorted(
+        range(lane_bits, log2(layout.data_bytes)),
+        key=lambda bit: -1 if bit < column_bits else layout.order[bit - column_bits],
+    )
+    by_instruction = max(len(free) - log2(options.waves), 0)
+    wave = deposit(options.wave, tuple(free[by_instruction:]))
+    lane = a.mul(a.low_bits(options.lane, log2(layout.data_bytes // copy.engine.lane_bytes)), copy.engine.lane_bytes)
+    found, element_bits = [], log2(layout.element_bytes)
+    for number in range(1 << by_instruction):
+        instruction = deposit(a.const(number), tuple(free[:by_instruction]))
+        pieces = (lane, wave, instruction)  # their bits are disjoint, so each maps on its own
+        row = a.total((layout.row_at(a.shift_right(piece, column_bits)) for piece in pieces), "i32")
+        byte = layout.swizzled(row, a.total((a.low_bits(piece, column_bits) for piece in pieces), "i32"))
+        wave_offset = a.add(layout.padded_offset(wave), layout.padded_offset(instruction))
+        column, rest = a.shift_right(byte, element_bits), a.low_bits(byte, element_bits)
+        found.append(LaneSlice(row, column, rest, wave_offset, layout.padded_offset(lane)))
+    return found
+
+
+def for_each(parts: list[LaneSlice], access: RowAccess, offset: Expr) -> list[tuple[Expr, Expr]]:
+    """The offset and the mask of each slice, with one load for each index that several of them use."""
+    flat = []
+    for part in parts:
+        at = {access.row: part.row, access.column: part.column}
+        start, mask = a.substitute(offset, at), a.substitute(access.mask, at)
+        flat += [a.add(start, a.resize(part.byte, start.type)), mask]
+    flat = _merge_loads(flat)
+    return list(zip(flat[::2], flat[1::2], strict=True))
+
+
+def _merge_loads(roots: list[Expr]) -> list[Expr]:
+    masks: dict[tuple[Expr, str], Expr] = {}
+    for x in walk(roots):
+        if x.op == "load" and not any(y.op == "load" for y in walk(x.args)):
+            masks[x.args[0], x.type] = _either(masks.get((x.args[0], x.type), x.args[1]), x.args[1])
+
+    def rule(old: Expr, new: Expr) -> Expr:
+        mask = masks.get((old.args[0], old.type)) if old.op == "load" else None
+        return (
+            new if mask is None or any(y.op == "load" for y in walk(old.args)) else a.load(old.type, old.args[0], mask)
+        )
+
+    return a.rewrite(roots, rule)
+
+
+def _either(x: Expr, y: Expr) -> Expr:
+    shared = [condition for condition in a.conjuncts(x) if condition in a.conjuncts(y)]
+    x, y = (a.all_of(*(c for c in a.conjuncts(mask) if c not in shared)) for mask in (x, y))
+    if x.op == y.op == "cmpi" and x.data == y.data in ("slt", "sle") and x.args[1] is y.args[1]:
+        (run, i), (other, j) = a.without_constant(x.args[0]), a.without_constant(y.args[0])
+        if run is other and x.args[0].cannot_wrap and y.args[0].cannot_wrap:
+            return a.all_of(*shared, x if i <= j else y)
+    return a.all_of(*shared, a.binary("ori", x, y))
+
+
+def only_shrinks(mask: Expr) -> bool:
+    """Whether an element that the mask keeps in any iteration is also kept in the first."""
+    for condition in a.conjuncts(mask):
+        if condition.deps & ITERATIONS:
+            counters = [x for x in walk([condition], ITERATIONS) if x.op == "var"]
+            if condition.op != "cmpi" or condition.data not in ("slt", "sle") or len(counters) > 1:
+                return False
+            rise, fall = (slope(side, counters[0]) for side in condition.args)
+            if rise is None or fall is None or rise.low < 0 or fall.high > 0:
+                return False
+    return True

@@ -1,0 +1,156 @@
+"""Walks a schedule, and writes the body of the pipelined loop. Each phase is the method of its name."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from ..ir import Builder, Op, Value
+from ..planning.engine import Copy
+from ..planning.plan import Ring
+from ..symbolic import algebra as a
+from ..symbolic.code import NO_REORDERING, SLOT, If
+from ..symbolic.expr import STEPS, THREADS, Expr
+from . import lds
+from .emit import Scope
+from .prefetch import Staged
+from .schedule import Schedule, Step
+from .work import Work
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    ring: Ring
+    work: Work
+    schedule: Schedule
+    staged: Sequence[Staged]
+    buffers: Sequence[Value]
+    before: Scope
+    """Emits in front of the loop."""
+
+    @property
+    def carried(self) -> list[tuple[Expr, int]]:
+        """The values that cross the back edge, each with the lead of its tile."""
+        return [(staged.expr, lead) for staged in self.staged for lead in staged.carried]
+
+
+class Body:
+    def __init__(self, pipeline: Pipeline, iteration: Value, slot: Value, *carried: Value) -> None:
+        self.pipeline, self.ring, self.work, self.tracer = pipeline, pipeline.ring, pipeline.work, pipeline.ring.tracer
+        self.builder = Builder(self.ring.copies[0].access.op.loc)
+        self.now = a.variable("now", STEPS, self.tracer.iteration.high, self.tracer.iteration.type)
+        self.slot = a.variable("read", STEPS, self.ring.depth - 1)
+        self.top = pipeline.before.inside(self.builder, {self.now: iteration, self.slot: slot})
+        self.at_hand = dict(zip(pipeline.carried, carried, strict=True))
+        self.views = Builder(self.builder.loc)
+        self.issuing: Scope | None = None
+        self.fills: list[Op] = []
+        """The branches that finish a tile, which a full one does not need."""
+
+    def emit(self) -> None:
+        for step in self.pipeline.schedule.steps:
+            getattr(self, step.phase.name.lower())(step)
+        self.close()
+
+    def own_loads(self, step: Step) -> None:
+        self.place(self.work.own_loads)
+
+    def wait(self, step: Step) -> None:
+        self.top.run(self.work.waits(step.in_flight))
+        if step.in_flight and not self.work.runs_past_the_end:  # that count needs all the later tiles to be issued
+            last = a.compare("sge", self.now, a.sub(self.tracer.trips, step.lead + step.in_flight))
+            self.top.run([If(last, self.work.waits(0))])
+
+    def finish(self, step: Step) -> None:
+        first = len(self.builder.ops)
+        self.tile(step.lead).run(self.work.finish)
+        self.fills = [op for op in self.builder.ops[first:] if op.name == "scf.if"]
+
+    def barrier(self, step: Step) -> None:
+        self.top.barrier()
+
+    def fence(self, step: Step) -> None:
+        self.top.run([NO_REORDERING])
+
+    def read(self, step: Step) -> None:
+        users = self.ring.loop.users()
+        for copy, buffer in zip(self.ring.copies, self.pipeline.buffers, strict=True):
+            lds.read_instead(copy, self.view(copy, buffer), users)
+        if self.ring.first_reads:
+            self.place([*self.views.ops, *(op for operand in self.ring.first_reads for op in lds.reading_ops(operand))])
+
+    def issue(self, step: Step) -> None:
+        self.issuing_tile().run(self.work.issue)
+
+    def fetch(self, step: Step) -> None:
+        self.issuing_tile()
+        for staged in reversed(self.pipeline.staged):
+            if staged.expr.op == "load":
+                tile = self.tile(staged.lead, clamp=staged.may_repeat)
+                self.at_hand[staged.expr, staged.lead] = tile.value(staged.expr)
+
+    def compute(self, step: Step) -> None:
+        self.place([*self.views.ops, *self.ring.loop.body.ops[:-1]])
+
+    def close(self) -> None:
+        """Yield what the next iteration needs, and give the loop its new body."""
+        top, block = self.top, self.ring.loop.body
+        # A value that all lanes share may end in a TDM descriptor, and so has to stay a scalar.
+        loads = (s for s in self.pipeline.staged if s.expr.op == "load")
+        if in_flight := [(s.expr, s.lead) for s in loads if s.expr.deps & THREADS or not top.target.has_tdm]:
+            top.run([NO_REORDERING])  # LLVM would convert or copy an index at once, and wait for it there
+            self.at_hand |= {key: top.pinned(self.at_hand[key]) for key in in_flight}
+        end = block.ops[-1]
+        end.operands += [top.value(a.add(self.now, 1)), top.value(self.slot_of(1))]
+        end.operands += [self.at_hand[x, lead + 1] for x, lead in self.pipeline.carried]
+        block.ops = []
+        for op in (*self.builder.ops, end):
+            block.append(op)
+
+    def place(self, ops: Iterable[Op]) -> None:
+        """Move those of `ops` here that have no place yet."""
+        placed = set(self.builder.ops)
+        for op in dict.fromkeys(ops):
+            if op not in placed:
+                self.builder.block.append(op)
+
+    def slot_of(self, lead: int) -> Expr:
+        """The buffer of the tile that is `lead` ahead."""
+        slot, depth = self.slot, self.ring.depth
+        lead %= depth
+        if lead == 0 or depth == 2:
+            return a.binary("xori", slot, lead)
+        if lead == depth - 1:
+            return a.select(a.compare("eq", slot, 0), a.const(depth - 1), a.sub(slot, 1))
+        if lead == 1:
+            return a.select(a.compare("eq", slot, depth - 1), a.const(0), a.add(slot, 1))
+        return a.binary("remui", a.add(slot, lead), depth)
+
+    def tile(self, lead: int, clamp: bool = False, slot: Expr | None = None) -> Scope:
+        """The scope of the tile that is `lead` ahead. With `clamp`, one past the end is the last tile again."""
+        top, tracer, number = self.top, self.tracer, a.add(self.now, lead)
+        live = a.TRUE if clamp or lead == 0 else a.compare("slt", number, tracer.trips)
+        number = a.binary("minsi", number, a.sub(tracer.trips, 1)) if clamp else number
+        bindings = {
+            tracer.iteration: top.value(number),
+            tracer.live: top.value(live),
+            SLOT: top.value(slot or self.slot),
+        }
+        return top.inside(self.builder, bindings | {x: value for (x, n), value in self.at_hand.items() if n == lead})
+
+    def issuing_tile(self) -> Scope:
+        """The scope of the tile that this iteration issues, with what that holds back for its finish."""
+        if self.issuing is None:
+            lead = self.pipeline.schedule.distance
+            self.issuing = self.tile(lead, slot=self.slot_of(lead))
+            held = (staged.expr for staged in self.pipeline.staged if staged.expr.op == "hold")
+            self.at_hand |= {(x, lead): self.issuing.value(x) for x in held}
+        return self.issuing
+
+    def view(self, copy: Copy, buffer: Value) -> Value:
+        """The buffer that this iteration reads."""
+        type, scope = lds.tile_type(copy, copy.access.column_axis), self.top.inside(self.views)
+        if self.ring.depth > 2 or not scope.target.has_tdm:
+            return self.views.value("ttg.memdesc_index", [buffer, scope.value(self.slot)], type)
+        # Selecting one of two views is shorter than Triton's arithmetic on a padded index, except on gfx9.
+        before = self.pipeline.before.builder
+        both = [before.value("ttg.memdesc_index", [buffer, scope.value(a.const(n))], type) for n in (0, 1)]
+        return self.views.value("arith.select", [scope.value(a.compare("eq", self.slot, 0)), *both], type)

@@ -1,0 +1,84 @@
+"""The code that moves a ring's tiles, before a schedule gives it its places."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ..ir import Op
+from ..planning.engine import CompileOptions, Copy, Place
+from ..planning.plan import Ring
+from ..symbolic import algebra as a
+from ..symbolic import code
+from ..symbolic.code import If, Statement, Transfer
+from ..symbolic.expr import Expr
+from .prefetch import register_loads
+from .versions import by_iteration, choose_version, has_fixed_guards
+
+
+@dataclass(frozen=True)
+class Work:
+    transfers: Sequence[tuple[Copy, Transfer]]
+    first_issue: Sequence[Statement]
+    """Starts a tile before the loop."""
+    issue: Sequence[Statement]
+    finish: Sequence[Statement]
+    counts: Counter[code.Counter]
+    """The instructions that every wave issues for a tile, at least."""
+    own_loads: Sequence[Op]
+    """The body's loads through registers that must not queue behind the DMA, with all that they need."""
+    is_counted: bool
+    """Whether no branch can skip a copy, so that LLVM counts them all."""
+    indices_first: bool
+    """Whether index loads precede the copies. If they follow, each takes over the register of the one before."""
+    runs_past_the_end: bool
+    """Whether tiles that the loop does not reach are issued, as loads of nothing that write zeros."""
+
+    def waits(self, tiles_in_flight: int) -> list[Statement]:
+        return [code.wait(counter, count * tiles_in_flight) for counter, count in self.counts.items()]
+
+
+def lower_ring(ring: Ring, options: CompileOptions, addresses: Sequence[Expr]) -> Work:
+    tracer, in_order = ring.tracer, not options.target.has_split_waits
+
+    def lowered(copies: Sequence[Copy], live: Expr = a.TRUE) -> list[Transfer]:
+        places = (Place(address, [copy.access for copy in copies], live) for address in addresses)
+        return [copy.engine.transfer(copy, options, place) for copy, place in zip(copies, places, strict=True)]
+
+    # On gfx9 all loads complete in order. LLVM counts the DMA after a register load only if no branch can skip it.
+    own_loads = register_loads(ring.loop, ring.replaced) if in_order else []
+    indices_first = in_order and ring.depth > 2 and any(copy.access.loads_indices_in_loop for copy in ring.copies)
+    is_straight = all(copy.engine.needs_no_branch(copy.access, options) for copy in ring.copies) and (
+        bool(own_loads) or indices_first or ring.unmasked is None
+    )
+    short = transfers = lowered(ring.copies, tracer.live if is_straight else a.TRUE)
+    pairs = list(zip(ring.copies, transfers, strict=True))
+    if ring.unmasked and not is_straight:
+        short = lowered(ring.unmasked.copies)
+        pairs += zip(ring.unmasked.copies, short, strict=True)
+    counts: Counter[code.Counter] = Counter()
+    for transfer, other in zip(transfers, short, strict=True):
+        counts[transfer.counter] += min(transfer.count, other.count)
+
+    first_issue = issue = _issued(transfers)
+    if not is_straight:
+        first_issue = issue = [If(tracer.live, issue)]
+        if ring.unmasked or has_fixed_guards(_issued(short)):
+            count = ring.unmasked.count if ring.unmasked else tracer.trips
+            issue = choose_version(_issued(short), issue, tracer.iteration, count)
+        else:
+            issue = by_iteration(issue, tracer.iteration)
+    return Work(
+        transfers=pairs,
+        first_issue=first_issue,
+        issue=issue,
+        finish=[statement for transfer in transfers for statement in transfer.finish],
+        counts=counts,
+        own_loads=own_loads,
+        is_counted=is_straight and all(transfer.count for transfer in transfers),
+        indices_first=indices_first,
+        runs_past_the_end=is_straight,
+    )
+
+
+def _issued(transfers: Sequence[Transfer]) -> list[Statement]:
+    return [statement for transfer in transfers for statement in transfer.issue]

@@ -1,0 +1,66 @@
+"""Gives each access an engine and an LDS layout."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ..analysis.access import Refusal, RowAccess
+from ..analysis.consumers import Reader
+from ..ir.views import Store
+from ..symbolic.expr import ROWS, Expr, walk
+from ..targets import MAX_WAIT_COUNT, TDM_IN_FLIGHT
+from .banks import choose_layouts
+from .engine import CompileOptions, Copy, Engine
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """An access that an engine can move."""
+
+    access: RowAccess
+    engine: Engine
+    readers: tuple[Reader, ...]
+    feeds_dot: bool
+    observed: Expr
+
+
+def choose_engine(access: RowAccess, options: CompileOptions, is_gather: bool) -> Engine | Refusal:
+    """The first legal engine that the access suits."""
+    offers = [kind.offer(access, options) for kind in options.engines if kind.stores == bool(Store.of(access.op))]
+    if not offers:
+        return Refusal(f"{options.target.arch} has no DMA out of LDS, so rows leave by vector stores; only gfx1250 has")
+    legal = [offer for offer in offers if isinstance(offer, Engine)]
+    suited = (engine for engine in legal if engine is legal[-1] or engine.suits(access, options, is_gather, legal[-1]))
+    return next(suited, offers[0])
+
+
+def lay_out(candidates: Sequence[Candidate], options: CompileOptions, compact: bool) -> tuple[Copy, ...]:
+    """With `compact`, no LDS is spent on padding."""
+    groups: dict[object, list[Candidate]] = {}
+    for candidate in candidates:
+        access = candidate.access
+        indices = frozenset(x for x in walk([access.address], ROWS) if x.op in ("load", "table"))
+        key = (indices or access.op, access.rows, access.row_bytes, access.element, type(candidate.engine))
+        groups.setdefault((*key, candidate.engine.lane_bytes), []).append(candidate)
+    copies = {}
+    for group in groups.values():
+        first, target = group[0], options.target
+        rows, row_bytes, element = first.access.rows, first.access.row_bytes, first.access.element_bytes
+        constraints = first.engine.constraints(first.access, target)
+        layouts = choose_layouts(
+            rows, row_bytes, element, tuple(c.readers for c in group), constraints, target, compact
+        )
+        for c, layout in zip(group, layouts, strict=True):
+            copies[c.access.op] = Copy(c.access, c.engine, layout, c.observed)
+    return tuple(copies[candidate.access.op] for candidate in candidates)
+
+
+def deepest_ring(candidates: Sequence[Candidate | Copy], options: CompileOptions) -> int:
+    """The most buffers that the wait counters can keep busy."""
+    queued: Counter[str] = Counter()
+    for candidate in candidates:
+        counter, count = candidate.engine.queued(candidate.access, options)
+        if count is None:
+            return 2  # only a wait for everything is exact
+        queued[counter] += count
+    return max(2, 1 + min((TDM_IN_FLIGHT if name == "tensor" else MAX_WAIT_COUNT) // n for name, n in queued.items()))
