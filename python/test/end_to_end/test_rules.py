@@ -3,8 +3,6 @@
 The simulator raises HazardError for an access outside the tensors, and for a TDM list that leans on its bound unsorted.
 """
 
-import warnings
-
 import pytest
 import torch
 import triton
@@ -22,7 +20,7 @@ from support.lowered import (
 )
 
 import triton_amd_gather as tag
-from triton_amd_gather.compiler import fit as fitting
+from triton_amd_gather.compiler import passes, steps
 from triton_amd_gather.report import FallbackWarning
 from triton_amd_gather.workloads import WORKLOADS
 
@@ -77,10 +75,11 @@ def test_nan_in_one_row_reaches_no_masked_row(gpu):
 
 @triton.jit
 def chain(T, Same, Idx, n):
-    """Each step reads the rows that the step before wrote."""
+    """Each step reads the rows that the step before wrote. The dot changes nothing, but makes `auto` want a ring."""
     rm, rd = tl.arange(0, 16), tl.arange(0, 64)
     for j in range(0, n, 16):
         rows = tl.load(T + tl.load(Idx + j + rm)[:, None] * 64 + rd[None, :])
+        rows = tl.dot(rows, (rd[:, None] == rd[None, :]).to(tl.float16))
         tl.store(Same + (j + 16 + rm)[:, None] * 64 + rd[None, :], rows + 1)
         tl.debug_barrier()
 
@@ -93,7 +92,7 @@ def test_no_prefetch_passes_a_store_that_aliases_the_table(gpu, mode):
         expected[j + 16 : j + 32] = expected[index[j : j + 16]] + 1
     compiled = chain[(1,)](table, table, index.to(gpu.device), 64, gather_mode=mode)
     assert_equal(table, expected)
-    assert mode == "auto" or "may alias" in tag.explain(compiled)[0].reason
+    assert "may alias" in tag.explain(compiled)[0].reason
 
 
 @triton.jit
@@ -173,12 +172,38 @@ def sum_through_two_lists(T, Pages, Idx, Out, n):
 @sampled("stages", [2, 3])
 def test_an_index_of_an_index_is_not_read_for_a_step_that_never_comes(gpu, stages):
     table, pages, out = whole_numbers(50, 64), row_numbers(20, 0, 50), torch.empty(16, 64, device=gpu.device)
-    for steps in range(1, stages + 3):
-        index = row_numbers(16 * steps, 1000, 1020)
+    for count in range(1, stages + 3):
+        index = row_numbers(16 * count, 1000, 1020)
         inputs = on(gpu, table, pages, index)
         compiled = sum_through_two_lists[(1,)](*inputs, out, len(index), gather_mode="force", num_stages=stages)
-        assert_equal(out, table[pages[index - 1000]].view(steps, 16, 64).sum(0))
+        assert_equal(out, table[pages[index - 1000]].view(count, 16, 64).sum(0))
         assert_moved(gpu, compiled, "T")
+
+
+@triton.jit
+def chase(T, Next, Out, n, LOADS: tl.constexpr):
+    r, acc = tl.arange(0, 16), tl.zeros((16, 16), tl.float32)
+    for k in range(n):
+        rows = k + r
+        for _ in tl.static_range(LOADS):
+            rows = tl.load(Next + rows, mask=rows >= 0, other=0)
+        acc = tl.dot(tl.load(T + rows[:, None] * 16 + r[None, :]), tl.full((16, 16), 1, tl.float16), acc)
+    tl.store(Out + r[:, None] * 16 + r[None, :], acc)
+
+
+@pytest.mark.archs("gfx1250")
+@pytest.mark.parametrize("loads", [4, 5])
+def test_a_chain_of_index_loads_is_followed_up_to_its_limit(gpu, loads):
+    table, following, out = whole_numbers(50, 16), row_numbers(50, 0, 50), torch.empty(16, 16, device=gpu.device)
+    compiled = chase[(1,)](*on(gpu, table, following), out, 3, loads, gather_mode="auto")
+    rows = torch.arange(3)[:, None] + torch.arange(16)
+    for _ in range(loads):
+        rows = following[rows]
+    assert_equal(out, table[rows].sum((0, 2))[:, None].expand(16, 16))
+    if loads == 4:
+        assert_moved(gpu, compiled, "T")
+    else:
+        assert_declined(compiled, "more than 4 dependent loads")
 
 
 # TDM's row bound ------------------------------------------------------------------------------------------------------
@@ -197,6 +222,27 @@ def test_unsorted_rows_out_of_range_never_meet_the_bound(gpu, name):
 
 
 # A kernel that stock compiles still fits ------------------------------------------------------------------------------
+
+
+@pytest.mark.archs("gfx950")
+def test_auto_takes_a_kernel_that_runs_over_stocks_that_does_not(gpu):
+    table, index = whole_numbers(50, 384).to(gpu.device), row_numbers(128, 0, 50)
+    options = dict(block=128, n=128, num_warps=8, num_stages=4)
+    with pytest.raises(triton.OutOfResources):
+        check_gemm(gpu, table, index, gather_mode="off", **options)
+    assert_moved(gpu, check_gemm(gpu, table, index, gather_mode="auto", **options), "T")
+
+
+@pytest.mark.archs("gfx942")
+def test_auto_takes_a_kernel_that_compiles_over_stocks_that_does_not(gpu, monkeypatch):
+    def fail(kernel):
+        raise RuntimeError("PassManager::run failed")
+
+    monkeypatch.setattr(passes, "STEPS", [(leg, fail if f is steps.stock_ttgir else f) for leg, f in passes.STEPS])
+    table, index = whole_numbers(50, 96).to(gpu.device), row_numbers(16, 0, 50)
+    # An option of its own keeps this kernel out of the other tests' cache entries.
+    compiled = check_gemm(gpu, table, index, gather_mode="auto", waves_per_eu=1)
+    assert tag.explain(compiled)[0].lowering != "stock"
 
 
 @pytest.mark.archs("gfx942")
@@ -248,18 +294,19 @@ def test_a_declined_site_says_why_and_what_to_change(gpu, why):
 
 
 @pytest.mark.archs("gfx950")
-def test_an_internal_error_warns_and_falls_back(gpu, monkeypatch, tmp_path):
-    def fail(*_):
+@pytest.mark.parametrize("step", ["place_marks", "find_sites", "descriptor_loads", "plan", "pipeline", "tdm_limit"])
+def test_a_fault_in_any_step_warns_with_its_traceback_and_gives_stocks_binary(gpu, step, monkeypatch, tmp_path):
+    def faulty(kernel):
+        getattr(steps, step)(kernel)
         raise KeyError("planted")
 
-    monkeypatch.setattr(fitting, "lower_gathers", fail)
-    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))  # An earlier run's binary would skip the failure.
     table, index, out = whole_numbers(50, 64), row_numbers(16, 0, 50), torch.empty(16, 64, device=gpu.device)
-    arguments = (*on(gpu, table, index), out, 0, 64, 16)
-    with pytest.raises(FallbackWarning):  # as the test configuration demands
-        sum_rows[(1,)](*arguments, gather_mode="force", num_warps=2)
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        sum_rows[(1,)](*arguments, gather_mode="force", num_warps=2)
-    assert any("planted" in str(warning.message) for warning in caught)
+    arguments, kernel = (*on(gpu, table, index), out, 0, 64, 16), triton.jit(sum_rows.fn)
+    stock = sum_rows[(1,)](*arguments[:2], torch.empty_like(out), *arguments[3:], gather_mode="off")
+    monkeypatch.setattr(passes, "STEPS", [(leg, faulty if f.__name__ == step else f) for leg, f in passes.STEPS])
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))  # An earlier run's binary would skip the fault.
+    with pytest.warns(FallbackWarning, match=r'(?s)planted.*Traceback.*in faulty\n +raise KeyError\("planted"\)'):
+        compiled = kernel[(1,)](*arguments, gather_mode="force")
     assert_equal(out, table[index])
+    assert compiled.asm["hsaco"] == stock.asm["hsaco"]
+    assert all(site.lowering == "stock" and "planted" in site.reason for site in tag.explain(compiled))

@@ -213,3 +213,43 @@ def test_a_mask_on_row_times_column(gpu):
     kept = torch.outer(torch.arange(1, 17), torch.arange(1, 65)) + torch.arange(0, 64, 16)[:, None, None] < 1040
     assert_equal(out, (table[index].view(4, 16, 64) * kept).sum(0))
     assert_moved(gpu, compiled, "T")
+
+
+@triton.jit
+def rows_with_a_halo(T, Idx, Out, K, pad):
+    r, acc = tl.arange(0, 32), tl.zeros((32, 32), tl.float32)
+    rows = tl.load(Idx + r)
+    for k in range(0, K, 32):
+        columns = k + r - pad
+        acc += tl.load(T + (rows[:, None] * K + columns[None, :]), mask=(columns >= 0)[None, :], other=0.0)
+    store_tile(Out, acc)
+
+
+@sampled("pad", [16, 48])
+def test_an_unsigned_offset_may_wrap_in_a_masked_column(gpu, pad):
+    table, index, out = whole_numbers(64, 128), torch.arange(32) * 2, torch.empty(32, 32, device=gpu.device)
+    compiled = rows_with_a_halo[(1,)](*on(gpu, table, index.to(torch.uint32)), out, 128, pad, gather_mode="force")
+    assert_equal(out, torch.nn.functional.pad(table[index], (pad, -pad)).view(32, 4, 32).sum(1))
+    assert_moved(gpu, compiled, "T")
+
+
+# Pointers -------------------------------------------------------------------------------------------------------------
+
+
+@triton.jit
+def rows_of_a_peer(Mine, Peer, Idx, Out, n):
+    """Symmetric memory: one buffer's pointer is moved to another by integer arithmetic."""
+    distance = tl.load(Idx + n).to(tl.int64) + Peer.to(tl.int64) - Mine.to(tl.int64)
+    remote = tl.multiple_of((Mine.to(tl.int64) + distance // 16 * 16).to(Mine.dtype), 16)
+    r, acc = tl.arange(0, 32), tl.zeros((32, 32), tl.float32)
+    for j in range(0, n, 32):
+        acc += tl.load(remote + tl.load(Idx + j + r)[:, None] * 32 + r[None, :])
+    store_tile(Out, acc)
+
+
+def test_a_pointer_that_was_an_integer_reaches_any_storage(gpu):
+    mine, theirs, index = whole_numbers(50, 32), whole_numbers(50, 32, seed=1), row_numbers(65, 0, 50)
+    index[64], out = 0, torch.empty(32, 32, device=gpu.device)
+    compiled = rows_of_a_peer[(1,)](*on(gpu, mine, theirs, index), out, 64, gather_mode="force")
+    assert_equal(out, theirs[index[:64]].view(2, 32, 32).sum(0))
+    assert_moved(gpu, compiled, "Peer")

@@ -7,11 +7,11 @@ import pytest
 from triton import knobs
 
 from triton_amd_gather import explain
-from triton_amd_gather.compiler import passes
+from triton_amd_gather.compiler import steps
 from triton_amd_gather.compiler.ir import Op
 from triton_amd_gather.compiler.lowering.verify import VerificationError, verify
 from triton_amd_gather.compiler.symbolic import algebra as a
-from triton_amd_gather.compiler.symbolic.code import Threads, calls
+from triton_amd_gather.compiler.symbolic.code import calls
 from triton_amd_gather.report import FallbackWarning
 from triton_amd_gather.workloads import WORKLOADS, moe
 
@@ -22,7 +22,7 @@ LINE = FIRST_LINE + next(n for n, text in enumerate(SOURCE) if "a = tl.load(pa, 
 def compile_with(check, arch):
     with pytest.MonkeyPatch.context() as patch, knobs.compilation.scope():
         knobs.compilation.always_compile = True
-        patch.setattr(passes, "verify", check)
+        patch.setattr(steps, "verify_transfers", check)
         # An option of its own keeps this kernel out of the other tests' cache entries.
         return WORKLOADS["moe"].compile(arch, gather_mode="auto", waves_per_eu=1)
 
@@ -31,13 +31,12 @@ def lowered(arch):
     """What the verifier is given for the MoE kernel's gather."""
     seen = []
     compile_with(lambda *arguments: seen.append(arguments), arch)
-    [(module, transfers, lds_bytes, launch)] = seen
+    [(module, [(planned, transfer), *_], lds_bytes, options)] = seen
 
     def check(issue=None, copy=None, lds_bytes=lds_bytes):
-        transfer = replace(transfers[0], issue=issue or transfers[0].issue, copy=copy or transfers[0].copy)
-        verify(module, [transfer], lds_bytes, launch)
+        verify(module, [(copy or check.copy, replace(transfer, issue=issue or transfer.issue))], lds_bytes, options)
 
-    check.copy, check.calls, check.launch = transfers[0].copy, list(calls(transfers[0].issue)), launch
+    check.copy, check.calls, check.options = planned, list(calls(transfer.issue)), options
     return check
 
 
@@ -56,12 +55,12 @@ def refused(*parts):
 
 
 def with_shares(lanes, **changes):
-    return [replace(c, share=replace(c.share, **{k: f(c.share) for k, f in changes.items()})) for c in lanes.calls]
+    return [replace(c, part=replace(c.part, **{k: f(c.part) for k, f in changes.items()})) for c in lanes.calls]
 
 
 def test_a_destination_that_is_padded_between_waves_passes(lanes):
     assert lanes.copy.layout.padding
-    assert len({call.share.wave_offset for call in lanes.calls}) == 4
+    assert len({call.part.wave_offset for call in lanes.calls}) == 4
     lanes()
 
 
@@ -133,7 +132,7 @@ def test_a_padded_store_is_refused(tdm):
 
 def test_a_descriptor_that_differs_between_lanes_is_refused(tdm):
     with refused("wave-uniform descriptor"):
-        tdm([replace(tdm.calls[0].descriptor, lds=Threads.of(tdm.launch).lane).load()])
+        tdm([replace(tdm.calls[0].descriptor, lds=tdm.options.lane).load()])
 
 
 def test_a_refusal_warns_and_leaves_the_kernel_to_stock():

@@ -10,7 +10,7 @@ from support.stock_hazards import stock_hazard
 import triton_amd_gather as tag
 from triton_amd_gather.compat.versions import triton_version
 from triton_amd_gather.compiler.planning.cost import Footprint, check_footprint
-from triton_amd_gather.compiler.planning.plan import CompileOptions
+from triton_amd_gather.compiler.planning.engine import CompileOptions
 from triton_amd_gather.compiler.targets import TARGETS
 from triton_amd_gather.workloads import WORKLOADS
 
@@ -40,12 +40,11 @@ def test_a_declined_kernel_is_stocks_and_force_overrides(name, arch, options, re
     assert dma_of(arch) in {site.lowering for site in tag.explain(force)}
 
 
-def test_more_spills_than_stocks_are_declined_unless_stock_does_not_fit():
+def test_more_spills_than_stocks_are_declined():
     launch = CompileOptions(TARGETS["gfx950"], waves=4, stages=2, mode="explicit")
     ours = Footprint(lds_bytes=65536, vgprs=512, spills=12)
     assert "spills 12 VGPRs, against 3" in check_footprint(ours, Footprint(65536, 512, 3), launch).reason
     assert check_footprint(ours, Footprint(65536, 512, 12), launch) is None
-    assert check_footprint(ours, Footprint(200000, 512, 0), launch) is None
 
 
 def test_one_stage_is_still_pipelined():

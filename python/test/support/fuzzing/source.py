@@ -12,7 +12,7 @@ PARTNER = 32  # The free dimension of a dot's other operand.
 TILE_ROWS = 32  # The rows of the tile that the "tile" form picks from.
 SECTION = 2**15  # Elements of Out for each pass of the outer loop, or each step of a copy.
 MOST_STEPS = 6
-TENSORS = "T, Same, Idx, SameIdx, Lookup, Keep, W, WIdx, Scale, Ends, Out"
+TENSORS = "T, Near, Same, Idx, SameIdx, Lookup, Keep, W, WIdx, Scale, Ends, Out"
 _LOAD = "pointer, mask=None, other=None, cache_modifier: tl.constexpr = 0, eviction_policy: tl.constexpr = 0"
 SCALARS = "first, s0, s1, n, K, lo, n_rows, limit, s_idx, passes, flag, fill, page"
 
@@ -88,7 +88,7 @@ class _Writer:
         spec = self.spec
         header, start, advance = self.loop()
         head = f" + part % 2 * {max(spec.columns, 16)}" * (spec.column == "head")
-        before = [*self.clobber("start", "0"), f"base = T + first{head}"]
+        before = [*self.clobber("start", "0"), f"base = {self.table()} + first{head}"]
         inside, steps = [], []
         if spec.form == "descriptor":
             before += [f"desc = tl.make_tensor_descriptor(base, [n_rows, K], [s0, 1], [1, {spec.columns}])"]
@@ -110,6 +110,14 @@ class _Writer:
             first, last = ([], own) if spec.loop in ("while", "counter") else (own, [])
             looped = [*outside, *_in([*first, *inside, *last])]
         return [*before, *looped, *self.clobber("after loop", "0"), *self.epilogue()]
+
+    def table(self):
+        """`Near` is a small storage, from whose pointer only an integer or a choice leads to the table."""
+        return {
+            "integer": "tl.multiple_of((Near.to(tl.int64) + ((T.to(tl.int64) - Near.to(tl.int64)) ^ (passes >> 8)))"
+            f".to(T.dtype), {1 if self.spec.misaligned_base else 16})",
+            "chosen": "tl.where(passes > 0, T, Near)",
+        }.get(self.spec.base, "T")
 
     def loop(self):
         """The loop's header, the first value of `at`, and what each iteration adds to it."""
@@ -198,10 +206,16 @@ class _Writer:
 
     def pointers(self, columns):
         rows, columns = self.rowwise("offset"), columns + self.by_column
+        base = {
+            "integer rows": f"(base.to(tl.int64) + (rm >> 8){self.by_row}).to(T.dtype)",
+            "chosen by row": f"tl.where(rm + passes > 0, base, Near){self.by_row}",
+        }.get(self.spec.base, "base")
+        if (type := self.spec.offsets) != "as computed":
+            return f"{base} + ({rows}.to(tl.{type}) + {columns}.to(tl.{type}))"
         return {
-            "left to right": f"base + {rows} + {columns}",
-            "offsets first": f"base + ({rows} + {columns})",
-            "columns first": f"base + {columns} + {rows}",
+            "left to right": f"{base} + {rows} + {columns}",
+            "offsets first": f"{base} + ({rows} + {columns})",
+            "columns first": f"{base} + {columns} + {rows}",
         }[self.spec.order]
 
     def start(self, piece):
@@ -209,11 +223,13 @@ class _Writer:
         spec = self.spec
         terms = ["at"] * (not self.walks_rows) + [str(spec.columns)] * piece
         terms += [f"at // {self.step} % 2 * {spec.columns}"] * (spec.column == "drifting")
+        terms += ["-16"] * (spec.column == "halo")
         return f"({' + '.join(terms) or 0})"
 
     def mask(self, start):
         spec, columns = self.spec, f"({start} + rc){self.by_column}"
         tests = [self.rowwise("ok")] * (spec.row_mask != "none")
+        tests += [f"({columns} >= 0)"] * (spec.column == "halo")
         tests += {
             "none": [],
             "bound": [self.below(columns, "K")],

@@ -57,8 +57,10 @@ class Spec:
     stride: str = one_of("aligned", "constant", "any", "quads", "hinted", usually=10)
     misaligned_base: bool = one_of(False, True, usually=24)
     table: str = one_of("small", "over 2 GiB", "over 4 GiB", usually=3)
+    base: str = one_of("argument", "integer", "integer rows", "chosen", "chosen by row", usually=9)
+    offsets: str = one_of("as computed", "uint32", "int16", "uint16", usually=9)  # their type, once they are summed
     order: str = one_of("left to right", "offsets first", "columns first")
-    column: str = one_of("plain", "head", "drifting", "wrapped", "every other", usually=14)
+    column: str = one_of("plain", "head", "drifting", "wrapped", "every other", "halo", "halo", usually=14)
 
     row_mask: str = one_of("none", "bound", "bound", "sentinel", "negative", "loaded", "window", "bound and negative")
     column_mask: str = one_of("none", "bound", "shrinking", "window", usually=3)
@@ -141,7 +143,7 @@ _RULES = [
     (lambda s: s.table == "over 4 GiB", dict(tall=False)),
     (lambda s: s.tall and s.index[-2:] not in ("32", "64"), dict(index="int32")),
     (lambda s: s.tall and s.epilogue == "scatter", dict(epilogue="same mask")),
-    (lambda s: s.form != "pointers" and s.column in ("wrapped", "every other"), dict(column="plain")),
+    (lambda s: s.form != "pointers" and s.column in ("wrapped", "every other", "halo"), dict(column="plain")),
     (lambda s: s.form != "pointers" and s.other == "None", dict(other="0")),
     (lambda s: s.form == "view", dict(column_mask="bound")),
     (lambda s: s.form == "view" and s.stride == "hinted", dict(stride="quads")),
@@ -176,4 +178,13 @@ _RULES = [
     (lambda s: s.reshaped, dict(carried=False, column="plain", other="0")),
     (lambda s: s.arithmetic == "scan" and (s.index_load != "1d" or s.after_expand), dict(arithmetic="none")),
     (lambda s: s.use == "copy", dict(pieces=1)),
+    (lambda s: s.form != "pointers" or s.reshaped or s.scatters, dict(offsets="as computed")),
+    (lambda s: s.form == "host descriptor" or s.scatters or s.clobber == "table", dict(base="argument")),
+    (lambda s: s.base.endswith(("row", "rows")) and (s.form != "pointers" or s.reshaped), dict(base="integer")),
+    (lambda s: s.table == "over 4 GiB" or s.tall, dict(offsets="as computed")),
+    (
+        lambda s: "16" in s.offsets and (s.page or s.columns > 32 or s.needs_distinct_rows),
+        dict(offsets="uint32"),
+    ),
+    (lambda s: s.offsets != "as computed", dict(carried=False)),
 ]

@@ -1,0 +1,46 @@
+"""The verifier accepts a sound schedule, and refuses each way of spoiling it."""
+
+import pytest
+
+from triton_amd_gather.compiler.lowering.verify import VerificationError
+from triton_amd_gather.compiler.pipeline.schedule import Phase, Schedule, Step
+from triton_amd_gather.compiler.pipeline.verify import verify_schedule
+
+WAIT, FINISH, BARRIER, READ, COMPUTE = (Step(Phase[name]) for name in ("WAIT", "FINISH", "BARRIER", "READ", "COMPUTE"))
+
+
+def issue(lead):
+    return Step(Phase.ISSUE, lead)
+
+
+@pytest.mark.parametrize(
+    "depth, steps",
+    [
+        (2, (WAIT, FINISH, BARRIER, READ, issue(1), COMPUTE)),
+        (4, (Step(Phase.WAIT, in_flight=2), FINISH, BARRIER, issue(3), READ, COMPUTE)),
+        (3, (issue(1), Step(Phase.WAIT, in_flight=1), FINISH, BARRIER, READ, COMPUTE)),
+        (1, (WAIT, FINISH, BARRIER, READ, COMPUTE, BARRIER, issue(1))),
+    ],
+)
+def test_a_sound_schedule_passes_until_it_loses_a_step(depth, steps):
+    verify_schedule(Schedule(depth, steps))
+    for place, step in enumerate(steps):
+        if step.phase in (Phase.WAIT, Phase.FINISH, Phase.BARRIER, Phase.COMPUTE):
+            with pytest.raises(VerificationError):
+                verify_schedule(Schedule(depth, steps[:place] + steps[place + 1 :]))
+
+
+@pytest.mark.parametrize(
+    "depth, steps, message",
+    [
+        (3, (Step(Phase.WAIT, in_flight=2), FINISH, BARRIER, issue(2), COMPUTE), "before tile 0 is awaited"),
+        (2, (WAIT, FINISH, READ, BARRIER, issue(1), COMPUTE), "reads a buffer before tile 0 is shown by a barrier"),
+        (2, (WAIT, BARRIER, FINISH, issue(1), COMPUTE), "reads a buffer before tile 0 is shown by a barrier"),
+        (2, (WAIT, FINISH, issue(1), BARRIER, COMPUTE), "with tile 2 before tile 0 is released by a barrier"),
+        (2, (WAIT, FINISH, BARRIER, issue(2), COMPUTE), "with tile 2 before tile 0 is used"),
+        (2, (WAIT, FINISH, BARRIER, COMPUTE, READ, issue(1)), "reads a buffer after tile 0 is used"),
+    ],
+)
+def test_a_misplaced_step_is_named(depth, steps, message):
+    with pytest.raises(VerificationError, match=message):
+        verify_schedule(Schedule(depth, steps))
