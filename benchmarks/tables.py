@@ -11,8 +11,9 @@ from pathlib import Path
 
 from triton_amd_gather.cli.comparison import BENCHMARKS, Comparison, compare
 from triton_amd_gather.cli.status import hush_triton
+from triton_amd_gather.report import explain
 from triton_amd_gather.simulator.timing.parameters import REGIMES
-from triton_amd_gather.workloads import SHIPPED_TILES
+from triton_amd_gather.workloads import SHIPPED_TILES, WORKLOADS
 
 ROOT = Path(__file__).parents[1]
 ARCHS = ("gfx1250", "gfx950", "gfx942")
@@ -20,18 +21,25 @@ MAIN = {"moe": "MoE grouped GEMM", "paged_decode_p16": "paged decode attention",
 Rows = Iterator[Sequence[str]]
 
 
+def our_stages(name: str, arch: str) -> int:
+    return BENCHMARKS[name].stages.get(arch, 2)
+
+
 @functools.cache
-def compared(name: str, arch: str) -> Comparison:
-    """Stock is at its best num_stages in the main workloads. Elsewhere it has ours, which takes a third of the time."""
-    stages = (2, 3, 4) if name in MAIN else (BENCHMARKS[name].stages.get(arch, 2),)
-    result = compare(name, arch, "auto", stages, on_gpu=False)
+def compared(name: str, arch: str, tuned: bool) -> Comparison:
+    """Stock has our num_stages, or if `tuned` its best."""
+    result = compare(name, arch, "auto", (2, 3, 4) if tuned else (our_stages(name, arch),), on_gpu=False)
     if result.errors:
         raise SystemExit(f"{name} on {arch}: {result.errors}")
     return result
 
 
-def is_lowered(result: Comparison) -> bool:
-    return bool(result.ours) and any(site["lowering"] != "stock" for site in result.ours.sites)
+def is_lowered(name: str, arch: str) -> bool:
+    """It only compiles, so a case that keeps stock's binary costs no simulation."""
+    benchmark = BENCHMARKS[name]
+    workload = (WORKLOADS | SHIPPED_TILES)[benchmark.workload]
+    compiled = workload.compile(arch, gather_mode="auto", num_stages=our_stages(name, arch), **benchmark.overrides)
+    return any(site.lowering != "stock" for site in explain(compiled))
 
 
 def joined(values: Sequence[float | None], form: str) -> str:
@@ -49,19 +57,19 @@ def headline() -> Rows:
         "large batch (`hbm`)",
         "small batch (`latency`)",
         "prefill (`cached`)",
-        "loop, stock / ours",
+        "instructions",
     )
     for name, title in MAIN.items():
         for arch in ARCHS:
-            result = compared(name, arch)
+            result = compared(name, arch, True)
             ours = result.ours
             cells = [f"{result.speedup(ours, each):.2f}x, {result.share_of_floor(ours, each):.0%}" for each in REGIMES]
-            loop = joined(result.triple("loop_instructions")[:2], ".0f") if is_lowered(result) else "stock is kept"
+            loop = joined(result.triple("loop_instructions")[:2], ".0f") if is_lowered(name, arch) else "stock is kept"
             yield title * (arch == ARCHS[0]), arch, *cells, loop
 
 
 def main_cases() -> Iterator[Comparison]:
-    return (compared(name, arch) for name in (*MAIN, "moe_256x256x64") for arch in ARCHS)
+    return (compared(name, arch, name in MAIN) for name in (*MAIN, "moe_256x256x64") for arch in ARCHS)
 
 
 def floors() -> Rows:
@@ -82,14 +90,15 @@ def counts() -> Rows:
 def breadth(heading: str, names: Sequence[str]) -> Rows:
     yield heading, *ARCHS
     for name in names:
-        results = (compared(name, arch) for arch in ARCHS)
-        yield f"`{name}`", *(speedups(result) if is_lowered(result) else "stock" for result in results)
+        cells = (speedups(compared(name, arch, False)) if is_lowered(name, arch) else "stock" for arch in ARCHS)
+        yield f"`{name}`", *cells
 
 
 OTHERS = [name for name in BENCHMARKS if name not in MAIN and name not in SHIPPED_TILES]
 TABLES = {
     "headline": ("README.md", headline),
     "floors": ("docs/performance.md", floors),
+    "main": ("docs/performance.md", functools.partial(breadth, "workload", list(MAIN))),
     "tiles": ("docs/performance.md", functools.partial(breadth, "MoE tile", list(SHIPPED_TILES))),
     "others": ("docs/performance.md", functools.partial(breadth, "benchmark", OTHERS)),
     "counts": ("docs/performance.md", counts),
