@@ -7,6 +7,7 @@ import numpy as np
 
 from .allocations import Storage
 from .errors import UnsupportedError
+from .formats import Array
 from .memory import CONSTANT_BASE, SCRATCH_BASE, GlobalMemory
 from .printing import Printer
 from .program import Program
@@ -80,7 +81,7 @@ class Dispatch:
         hidden |= {"dynamic_lds_size": lds, "hostcall_buffer": self.printer.address if self.printer else 0}
         segment = _kernel_arguments(program, [_encode(argument, memory) for argument in arguments], hidden)
         packet = struct.pack("<6H5I32x", 0, 3, threads, 1, 1, 0, grid[0] * threads % 2**32, *grid[1:], 0, lds)
-        memory.argument_segment = memory.allocate("the kernel arguments", segment)
+        memory.place_arguments(segment)
         if program.listing.constants:
             memory.allocate("the kernel's constants", program.listing.constants + bytes(64), CONSTANT_BASE)
         user_registers = {
@@ -96,18 +97,17 @@ class Dispatch:
         first, count = (4 * descriptor.get(f"user_sgpr_kernarg_preload_{part}", 0) for part in ("offset", "length"))
         self._user: list[int] = np.frombuffer(data + segment[first : first + count], np.uint32).tolist()
 
-    def start(self, wave: Wave, workgroup: Grid) -> None:
-        descriptor = self.program.listing.descriptor
-        wave.printer = self.printer
-        wave.s[: len(self._user)] = self._user
-        wave.v.words[:, 0] = np.arange(wave.lanes) + wave.index * wave.lanes
-        if wave.machine.gfx9:
-            system = [
-                n for axis, n in zip("xyz", workgroup, strict=True) if descriptor[f"system_sgpr_workgroup_id_{axis}"]
-            ]
-            system += [0] * descriptor.get("system_sgpr_private_segment_wavefront_offset", 0)
-            first = descriptor.get("user_sgpr_count", len(self._user))
-            wave.s[first : first + len(system)] = system
-        else:
-            x, y, z = workgroup
-            wave.s[TTMP + 6 : TTMP + 10] = 0, y | z << 16, wave.index << 25, x
+    def start(self, waves: list[Wave], vector_registers: Array, workgroup: Grid) -> None:
+        """`vector_registers` are those of all the waves."""
+        descriptor, (x, y, z) = self.program.listing.descriptor, workgroup
+        vector_registers[:, 0] = np.arange(len(vector_registers))
+        system = [n for axis, n in zip("xyz", workgroup, strict=True) if descriptor[f"system_sgpr_workgroup_id_{axis}"]]
+        system += [0] * descriptor.get("system_sgpr_private_segment_wavefront_offset", 0)
+        first = descriptor.get("user_sgpr_count", len(self._user))
+        for wave in waves:
+            wave.printer = self.printer
+            wave.s[: len(self._user)] = self._user
+            if wave.machine.gfx9:
+                wave.s[first : first + len(system)] = system
+            else:
+                wave.s[TTMP + 6 : TTMP + 10] = 0, y | z << 16, wave.index << 25, x

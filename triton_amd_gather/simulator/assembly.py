@@ -15,15 +15,19 @@ from .errors import UnsupportedError
 # Above v255 the operand holds the low 8 bits, and LLVM prints the real register in a comment after it.
 _HIGH_REGISTER = re.compile(r"v(?:\d+|\[\d+:\d+\])(?:\.[lh])?\s*/\*(v[^*]+)\*/")
 _TOKEN = re.compile(r"(?:[^\s,\[(]|\[[^\]]*\]|\((?:[^()]|\([^()]*\))*\))+|,")
+_WITHOUT_MODIFIERS = re.compile(r"(\w+) ((?:(?!\w+:)[^\s,(]+(?:, (?=.)|$))+)")
+_MODIFIER = re.compile(r"\w+:")
 # The distance to a function or constant, or to the target of a long branch.
 CODE_DISTANCE = re.compile(r"([\w.$]+)@rel(?:32|64)|\(?(\.LBB\w+)-")
 _INTEGER_BYTES = {".byte": 1, ".short": 2, ".long": 4, ".quad": 8}
 _LABEL = re.compile(r"([\w.$]+):")
+_DIRECTIVE = re.compile(r"\.amdhsa_(\w+)\s+(\d+)")
+_SECTION = re.compile(r"(?:\.section\s+(?=\S)|(?=\.(?:text|data|bss)$))(\S+)")
 _SOURCE = re.compile(r"([^\s:\[]+):(\d+):\d+")
 _YAML_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class Instruction:
     text: str
     line: int  # index into the assembly's lines
@@ -55,6 +59,8 @@ class Listing:
 
 def split_operands(text: str) -> tuple[str, list[str], dict[str, str]]:
     """An instruction's opcode, its comma-separated operands, and the modifiers that follow them."""
+    if plain := _WITHOUT_MODIFIERS.fullmatch(text):
+        return plain[1], plain[2].split(", "), {}
     opcode, *tokens = _TOKEN.findall(text)
     operands: list[str] = []
     modifiers: dict[str, str] = {}
@@ -62,7 +68,7 @@ def split_operands(text: str) -> tuple[str, list[str], dict[str, str]]:
     for token in tokens:
         if token == ",":
             expects_operand = True
-        elif expects_operand and not re.match(r"\w+:", token):
+        elif expects_operand and not _MODIFIER.match(token):
             operands.append(token)
             expects_operand = False
         else:
@@ -114,7 +120,7 @@ def parse(assembly: str, relocate: Callable[[str], str] = str) -> Listing:
         text = text.strip()
         if not text:
             continue
-        if label := _LABEL.fullmatch(text):
+        if text[-1] == ":" and (label := _LABEL.fullmatch(text)):
             if in_data:
                 listing.symbols[label[1]] = len(listing.constants)
             else:
@@ -124,9 +130,9 @@ def parse(assembly: str, relocate: Callable[[str], str] = str) -> Listing:
             listing.instructions.append(Instruction(text, number, sources))
         elif text.startswith(".loc"):
             sources = sources_in(comment) or sources
-        elif directive := re.fullmatch(r"\.amdhsa_(\w+)\s+(\d+)", text):
+        elif directive := _DIRECTIVE.fullmatch(text):
             listing.descriptor[directive[1]] = int(directive[2])
-        elif section := re.match(r"(?:\.section\s+(?=\S)|(?=\.(?:text|data|bss)$))(\S+)", text):
+        elif section := _SECTION.match(text):
             in_data = section[1].startswith((".rodata", ".data", ".bss"))
         elif in_data:
             _add_constant(listing.constants, line)

@@ -89,7 +89,7 @@ def _dependent_copies(operations: list[Operation]) -> int:
 def _steady(iterations: Counter[Iteration], wave: int, blocks: dict[int, Block]) -> Iteration:
     own = [iteration for iteration in iterations if iteration.wave == wave]
     own = [iteration for iteration in own if iteration.repeats] or own  # the last one may leave from the middle
-    own.sort(key=lambda iteration: (sum(len(blocks[b].steps) for b in iteration.blocks), iteration.overlapped))
+    own.sort(key=lambda iteration: (sum(len(blocks[b].operations) for b in iteration.blocks), iteration.overlapped))
     remaining = sum(iterations[iteration] for iteration in own) / 2
     for iteration in own:
         remaining -= iterations[iteration]
@@ -128,7 +128,9 @@ def loops_by_weight(tally: Tally) -> list[int]:
     def weight(header: int) -> tuple[int, int]:
         own = loops[header].difference(*(body for body in loops.values() if body < loops[header]))
         counts = [(tally.blocks[b], blocks[b]) for b in own if b in blocks]
-        return sum(n * block.classes["matrix"] for n, block in counts), sum(n * len(block.steps) for n, block in counts)
+        return sum(n * block.classes["matrix"] for n, block in counts), sum(
+            n * len(block.operations) for n, block in counts
+        )
 
     return sorted(tally.iterations, key=weight, reverse=True)
 

@@ -1,5 +1,7 @@
 """Runs a grid, one workgroup at a time. One that waits for another lets it run."""
 
+import contextlib
+import gc
 import math
 import warnings
 from collections.abc import Callable, Iterator
@@ -78,12 +80,24 @@ def run_grid(job: Job, options: Options, budget: Budget) -> Launch:
         return Workgroup(tally, memory, dispatch, job.waves, job.lds_bytes, options.wave_order, budget)
 
     try:
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), _without_cycle_collection():
             traces = [group.trace() for group in _run_workgroups(job, options, budget, create) if group.traced]
         races.check()
     finally:
         memory.undo()
     return Launch(tally, job.grid, budget.ended, job.waves, job.lds_bytes, memory, traces)
+
+
+@contextlib.contextmanager
+def _without_cycle_collection() -> Iterator[None]:
+    """A launch makes many small objects and few cycles, and each full collection walks all of torch."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 def _order(grid: Grid, options: Options) -> Iterator[tuple[Grid, bool]]:

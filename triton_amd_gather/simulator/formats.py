@@ -34,6 +34,17 @@ _NARROW = {
 }
 
 
+class Windows(dict[int, Array]):
+    """Views of some bytes by size: item i of each is the `size` bytes at offset i."""
+
+    def __init__(self, data: Array) -> None:
+        self._data = data
+
+    def __missing__(self, size: int) -> Array:
+        self[size] = window = np.ndarray((max(0, len(self._data) - size + 1),), f"V{size}", self._data, 0, (1,))
+        return window
+
+
 def narrow_dtype(name: str, fnuz: bool = False) -> np.dtype[Any]:
     return np.dtype(_NARROW[f"{name}_fnuz" if fnuz and name in ("fp8", "bf8") else name][0])
 

@@ -10,6 +10,7 @@ wait, and each access remembers which waves have seen it finish.
 """
 
 import functools
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -17,7 +18,7 @@ import numpy as np
 
 from .banks import count_passes
 from .errors import HazardError
-from .formats import POISON, Array
+from .formats import POISON, Array, Windows
 from .machines import Machine
 
 if TYPE_CHECKING:
@@ -43,7 +44,7 @@ class Span:
             self.low, self.high = int(addresses.min()), int(addresses.max()) + size
             if self.low >= 0 and self.high < 1 << 20:  # anything else fails the bounds check
                 touched = np.zeros((self.high + 3 & -4) - (self.low & -4), np.uint8)
-                _window(touched, size)[addresses - (self.low & -4)] = np.void(b"\1" * size)
+                Windows(touched)[size][addresses - (self.low & -4)] = np.void(b"\1" * size)
                 self.pattern = _as_bits(touched) >> self.low % 4
                 self.dwords = _as_bits(touched.view(np.uint32) != 0) << self.low // 4
 
@@ -60,15 +61,11 @@ def _as_bits(flags: Array) -> int:
     return int.from_bytes(np.packbits(flags, bitorder="little").tobytes(), "little")
 
 
-def _window(data: Array, size: int) -> Array:
-    return np.ndarray((max(0, len(data) - size + 1),), f"V{size}", data, 0, (1,))
-
-
 def _active_lanes(exec_mask: int) -> Array:
     return np.flatnonzero(np.unpackbits(np.array([exec_mask], np.uint64).view(np.uint8), bitorder="little"))
 
 
-@functools.lru_cache(maxsize=512)
+@functools.lru_cache(maxsize=1024)
 def _lane_span(machine: Machine, registers: bytes, offset: int, exec_mask: int, size: int, write: bool) -> Span:
     lanes = _active_lanes(exec_mask)
     addresses = (np.frombuffer(registers, np.uint32)[lanes].astype(np.int64) + offset) & 0xFFFFFFFF
@@ -79,7 +76,7 @@ def _lane_span(machine: Machine, registers: bytes, offset: int, exec_mask: int, 
     return span
 
 
-@functools.lru_cache(maxsize=2048)
+@functools.lru_cache(maxsize=8192)
 def lane_span(machine: Machine, registers: bytes, offset: int, exec_mask: int, size: int, write: bool) -> Span:
     """The span of per-lane uint32 addresses plus an immediate. Loops repeat these, so they are cached."""
     base = _lane_span(machine, registers, 0, exec_mask, size, write)
@@ -118,27 +115,16 @@ class LiveAccesses:
 
     def __init__(self) -> None:
         self.accesses: dict[tuple[Operation, Span], Access] = {}
-        self._unions: tuple[int, int] | None = (0, 0)
-
-    def add(self, access: Access) -> None:
-        self.accesses[access.operation, access.span] = access
-        self._unions = None
+        self.written = self.read = 0  # their dwords
 
     def drop_published(self) -> None:
         self.accesses = {key: access for key, access in self.accesses.items() if not access.published}
-        self._unions = None
-
-    def unions(self) -> tuple[int, int]:
-        """(dwords written, dwords read)"""
-        if self._unions is None:
-            written = read = 0
-            for access in self.accesses.values():
-                if access.mode is READ:
-                    read |= access.span.dwords
-                else:
-                    written |= access.span.dwords
-            self._unions = written, read
-        return self._unions
+        self.written = self.read = 0
+        for access in self.accesses.values():
+            if access.mode is READ:
+                self.read |= access.span.dwords
+            else:
+                self.written |= access.span.dwords
 
 
 class Lds:
@@ -146,7 +132,7 @@ class Lds:
         self.size = size
         self._words = np.empty(-(-size // 4), np.uint32)
         self.bytes = self._words.view(np.uint8)[:size]
-        self._windows: dict[int, Array] = {}
+        self.windows = Windows(self.bytes)
         self._waves = waves
         self.reset()
 
@@ -158,13 +144,7 @@ class Lds:
         self.named: dict[int, Meeting] = {}  # the open phase of each named barrier
         self.cells: dict[int, tuple[Meeting, Meeting]] = {}  # by address: the last complete phase, and the open one
         self._partial = False
-        self._wave = -1
-        self._foreign_written = self._foreign_read = 0
-
-    def window(self, size: int) -> Array:
-        if size not in self._windows:
-            self._windows[size] = _window(self.bytes, size)
-        return self._windows[size]
+        self._written = 0  # the dwords of every wave's live writes
 
     def signal(self, wave: int) -> None:
         for access in self._live[wave].accesses.values():
@@ -188,18 +168,19 @@ class Lds:
             access.done |= access.wave == wave
 
     def pass_barrier(self) -> None:
+        self._written = 0
         for live in self._live:
             live.drop_published()
-        self._wave = -1
+            self._written |= live.written
 
     def read(self, wave: int, operation: "Operation", span: Span) -> tuple[Access, Array]:
         if self.cells and span.low in self.cells:
             self.acquire(wave, self.cells[span.low][0])
-        return self.begin(wave, operation, span, READ, None), self.window(span.size)[span.addresses]
+        return self.begin(wave, operation, span, READ, None), self.windows[span.size][span.addresses]
 
     def write(self, wave: int, operation: "Operation", span: Span, data: Array) -> Access:
         access = self.begin(wave, operation, span, WRITE, data)
-        self.window(span.size)[span.addresses] = data
+        self.windows[span.size][span.addresses] = data
         return access
 
     def begin(self, wave: int, operation: "Operation", span: Span, mode: str, data: Array | None) -> Access:
@@ -207,38 +188,29 @@ class Lds:
         if span.high > self.size and len(span.addresses):
             message = f"access outside LDS: it reaches byte {span.high - 1}, and the kernel has {self.size} bytes"
             raise HazardError("lds_bounds", message)
-        if wave != self._wave:
-            self._switch_to(wave)
-        access = Access(wave, operation, span, mode)
-        if span.dwords & self._foreign_written or (mode is not READ and span.dwords & self._foreign_read):
-            for other, live in enumerate(self._live):
-                if other != wave:
-                    self._check(access, list(live.accesses.values()), data)
+        access, dwords, own = Access(wave, operation, span, mode), span.dwords, self._live[wave]
         copies, direct = self._copies[wave], self._direct[wave]
         if copies and copies[0].done:
             copies[:] = [copy for copy in copies if not copy.done]
         while direct and direct[0].done:
             del direct[0]
-        if copies:
-            self._check(access, copies, data)
-        if operation.queue == "ds":  # one wave's DS instructions run in order
-            direct.append(access)
+        is_direct = operation.queue == "ds"  # one wave's DS instructions run in order
+        if mode is not READ or dwords & self._written:
+            for live in self._live:
+                if live is not own and (dwords & live.written or (mode is not READ and dwords & live.read)):
+                    self._check(access, live.accesses.values(), data)
+            if dwords & own.written or dwords & own.read:
+                self._check(access, copies if is_direct else copies + direct, data)
+        (direct if is_direct else copies).append(access)
+        own.accesses[operation, span] = access
+        if mode is READ:
+            own.read |= dwords
         else:
-            if direct:
-                self._check(access, direct, data)
-            copies.append(access)
-        self._live[wave].add(access)
+            own.written |= dwords
+            self._written |= dwords
         return access
 
-    def _switch_to(self, wave: int) -> None:
-        self._wave, self._foreign_written, self._foreign_read = wave, 0, 0
-        for other, live in enumerate(self._live):
-            if other != wave and live.accesses:
-                written, read = live.unions()
-                self._foreign_written |= written
-                self._foreign_read |= read
-
-    def _check(self, new: Access, others: list[Access], data: Array | None) -> None:
+    def _check(self, new: Access, others: Iterable[Access], data: Array | None) -> None:
         span, low, high = new.span, new.span.low, new.span.high
         changed = None
         for old in others:
@@ -259,7 +231,7 @@ class Lds:
     def _changed_by(self, span: Span, data: Array) -> int:
         before = self.bytes[span.low : span.high]
         after = before.copy()
-        _window(after, span.size)[span.addresses - span.low] = data
+        Windows(after)[span.size][span.addresses - span.low] = data
         return _as_bits(after != before) << span.low
 
 

@@ -1,5 +1,6 @@
 """The simulator's own facts about each target. They are not shared with the compiler, so one error cannot fool both."""
 
+import functools
 from dataclasses import dataclass
 
 from ..compat.archs import family
@@ -21,7 +22,7 @@ class Machine:
     fnuz: bool = False  # CDNA3's fp8 has no negative zero and a bias one higher than OCP's
     simds: int = 4
 
-    @property
+    @functools.cached_property
     def gfx9(self) -> bool:
         return self.lanes == 64
 

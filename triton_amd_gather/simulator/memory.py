@@ -7,7 +7,7 @@ import numpy as np
 
 from .allocations import Storage, bytes_of, storage_of, tensor_at
 from .errors import HazardError
-from .formats import Array
+from .formats import Array, Windows
 from .operation import Operation
 from .races import Races
 from .ranges import merge, positions, runs
@@ -21,6 +21,8 @@ _MECHANISM_OF = {"tdm": "tdm", "lds_dma": "lds_dma", "vmem": "register", "smem":
 # Storages lie 256 GiB apart, so an overrun never lands in a neighbour as it could on the host.
 _SPACING = 1 << 38
 _LINE = 1 << 32
+_LEAST_BATCH = 256
+_NO_RANGES: Array = np.empty((0, 2), np.int64)
 CONSTANT_BASE = 1 << 30  # the kernel's data sections
 SCRATCH_BASE = 1 << 36  # gfx90a reaches its spill slots through a buffer descriptor with this base
 SHARED_APERTURE = 3 << 36
@@ -32,15 +34,15 @@ class Footprint:
 
     def __init__(self) -> None:
         self.moved = 0
-        self._ranges: Array = np.empty((0, 2), np.int64)
+        self._ranges, self._batch = _NO_RANGES, _LEAST_BATCH
         self._recent: list[tuple[Array, int]] = []
 
     def add(self, offsets: Array, size: int) -> None:
         self.moved += len(offsets) * size
         self._recent.append((offsets, size))
-        # Waiting for a batch as large as the merged set keeps the total cost linear.
-        if len(self._recent) > 256 + len(self._ranges) // 16:
-            self.ranges()
+        if len(self._recent) > self._batch:
+            # Waiting for a batch as large as the merged set keeps the total cost linear.
+            self._batch = _LEAST_BATCH + len(self.ranges()) // 16
 
     def ranges(self) -> Array:
         if self._recent:
@@ -57,13 +59,7 @@ class Region:
         # The rest of the last dword lies in the same page on the host, too.
         self.dword_reach = self.size + -(base + self.size) % 4 * whole_dwords
         self.bytes = bytes_of(Storage(storage.address, self.dword_reach))
-        self._windows: dict[int, Array] = {}
-
-    def window(self, size: int) -> Array:
-        """Item i is the `size` bytes at offset i."""
-        if size not in self._windows:
-            self._windows[size] = np.ndarray((len(self.bytes) - size + 1,), f"V{size}", self.bytes, 0, (1,))
-        return self._windows[size]
+        self.windows = Windows(self.bytes)
 
 
 class GlobalMemory:
@@ -79,7 +75,7 @@ class GlobalMemory:
         self._overwritten: list[tuple[Region, Array, Array]] | None = [] if undoable else None
         self.regions: list[Region] = []
         self.arguments: dict[str, int] = {}  # host addresses by name
-        self.argument_segment = 0
+        self.argument_segment, self._arguments, self._argument_reads = 0, b"", Footprint()
         self._bases: list[int] = []
         self._straddle, self._whole_dwords = straddle, whole_dwords
         self._owned: list[object] = []
@@ -105,6 +101,10 @@ class GlobalMemory:
         self._owned.append(array)
         storage = Storage(array.ctypes.data, array.size)
         return self.map(name, storage, storage.address) if base is None else self._add(Region(name, base, storage)).base
+
+    def place_arguments(self, segment: bytes) -> None:
+        self.argument_segment, self._arguments = self.allocate("the kernel arguments", segment), segment
+        self._argument_reads = self.find(self.argument_segment, 1).footprints["scalar", False]
 
     def _add(self, region: Region) -> Region:
         position = bisect.bisect(self._bases, region.base)
@@ -149,22 +149,22 @@ class GlobalMemory:
             region.footprints[_MECHANISM_OF[operation.kind], False].add(offsets, size)
             self._races.note(w, operation, region, offsets, size)
         if len(parts) == 1:
-            return region.window(size)[offsets]
+            return region.windows[size][offsets]
         data = np.empty(len(addresses), f"V{size}")
         for region, which, offsets in parts:
-            data[which] = region.window(size)[offsets]
+            data[which] = region.windows[size][offsets]
         return data
 
     def write(self, w: "Wave", operation: Operation, addresses: Array, data: Array) -> None:
         for region, which, offsets in self.locate(addresses, data.itemsize):
-            window = region.window(data.itemsize)
+            window = region.windows[data.itemsize]
             before, window[offsets] = window[offsets], data[which]
             self.note_store(w, operation, region, offsets, before)
 
     def note_store(self, w: "Wave", operation: Operation, region: Region, offsets: Array, before: Array) -> None:
         """To be called once the items `before` have been overwritten."""
         size = before.itemsize
-        after = region.window(size)[offsets]
+        after = region.windows[size][offsets]
         region.footprints[_MECHANISM_OF[operation.kind], True].add(offsets, size)
         self.version += before.tobytes() != after.tobytes()
         if self._overwritten is not None:
@@ -181,14 +181,16 @@ class GlobalMemory:
             self.undone[storage] = region.name, stored, region.bytes[stored]
         while self._overwritten:
             region, offsets, before = self._overwritten.pop()
-            region.window(before.itemsize)[offsets] = before
+            region.windows[before.itemsize][offsets] = before
 
     def read_scalar(self, w: "Wave", operation: Operation, address: int, size: int) -> bytes:
+        if 0 <= (offset := address - self.argument_segment) <= len(self._arguments) - size:
+            self._argument_reads.moved += size
+            return self._arguments[offset : offset + size]
         # LLVM widens a scalar load of 1 or 2 bytes to its aligned dword, which may end past the tensor.
         region = self.find(address, 1 if size == 4 else size)
         offset = address - region.base
         data, offsets = region.bytes[offset : min(offset + size, region.size)].tobytes(), np.array([offset])
         region.footprints["scalar", False].add(offsets, len(data))
-        if region.base != self.argument_segment:
-            self._races.note(w, operation, region, offsets, len(data))
+        self._races.note(w, operation, region, offsets, len(data))
         return data.ljust(size, b"\xff")

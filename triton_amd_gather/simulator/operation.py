@@ -16,7 +16,7 @@ CLASSES = ("matrix", "valu", "salu", "lds", "vmem", "smem", "lds_dma", "tdm", "w
 COPY_CLASSES = ("lds_dma", "tdm")
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Operation:
     instruction: Instruction
     kind: str = "other"  # one of CLASSES
@@ -27,7 +27,12 @@ class Operation:
     queue: str | None = None
     stores: bool = False  # it writes global memory, or for a DS instruction LDS
     coherent: bool = False  # an atomic, or an access that other workgroups see at once
+    lanewise: bool = False  # each lane's result depends on that lane alone, so several waves can run it as one
     waits: dict[str, int] = field(default_factory=dict)  # queue -> how many entries may stay
     signals: bool = False  # it arrives at the barrier
     blocks: bool = False  # it waits at the barrier
     run: Callable[["Wave"], object] = field(init=False, repr=False)
+
+
+# (registers that no load may still be writing, what to do, the operation). A load checks its own destination.
+Step = tuple[int, Callable[["Wave"], object], Operation]

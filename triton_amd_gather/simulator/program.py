@@ -4,15 +4,14 @@ import functools
 import itertools
 import re
 from collections import Counter
-from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from ..compat.triton.sources import Sources
 from . import assembly, interlocks, isa
 from .errors import UnsupportedError
 from .machines import Machine
-from .operation import Operation
-from .wave import Wave
+from .operation import Operation, Step
 
 _ALWAYS = ("s_branch", "s_add_pc")
 _BRANCHES = ("s_cbranch", *_ALWAYS)
@@ -32,14 +31,38 @@ def _pauses(instructions: list[assembly.Instruction]) -> set[int]:
     return {at + 1 for (at, first), (_, second) in itertools.pairwise(accesses) if "load" in first[0] and second[1]}
 
 
+def _shows_order(operation: Operation) -> bool:
+    """Whether the order of the waves could show from here on: it stores to global memory, or talks to other waves."""
+    opcode = operation.instruction.opcode
+    if operation.stores and operation.kind != "lds":
+        return not opcode.startswith("scratch")
+    is_partial_barrier = "barrier" in opcode and not (operation.signals or operation.blocks)
+    return operation.coherent or is_partial_barrier or opcode.startswith("s_sleep")
+
+
+class Segment(NamedTuple):
+    lanewise: bool
+    registers: int  # those of all its steps
+    steps: list[Step]
+
+
 @dataclass(frozen=True)
 class Block:
     operations: list[Operation]
-    # (registers that no load may still be writing, what to do, the operation). A load checks its own destination.
-    steps: list[tuple[int, Callable[[Wave], object], Operation]]
+    steps: list[Step]  # without those that do nothing
     end: int
     opcodes: Counter[str]
     classes: Counter[str]
+
+    @functools.cached_property
+    def split(self) -> tuple[list[Segment], list[Step]]:
+        """What the waves may run in step, and the rest."""
+        count = next((n for n, step in enumerate(self.steps) if _shows_order(step[2])), len(self.steps))
+        runs = [
+            (key, list(steps)) for key, steps in itertools.groupby(self.steps[:count], lambda step: step[2].lanewise)
+        ]
+        segments = [Segment(key, functools.reduce(int.__or__, [step[0] for step in run]), run) for key, run in runs]
+        return segments, self.steps[count:]
 
 
 class Program:
@@ -68,7 +91,11 @@ class Program:
             raise UnsupportedError("the wave ran outside the code")
         end = self._ends[start]
         operations = [isa.decode(instruction, self._context) for instruction in self.listing.instructions[start:end]]
-        steps = [(op.reads if op.queue else op.reads | op.writes, op.run, op) for op in operations]
+        steps = [
+            (op.reads if op.queue else op.reads | op.writes, op.run, op)
+            for op in operations
+            if op.run is not isa.nothing
+        ]
         opcodes, classes = Counter(op.instruction.opcode for op in operations), Counter(op.kind for op in operations)
         self.blocks[start] = Block(operations, steps, end, opcodes, classes)
         return self.blocks[start]

@@ -53,11 +53,11 @@ Report = Callable[[Access, str], None]
 class _Copy(NamedTuple):
     access: Access
     wave: "Wave"
-    number: int  # how many entries came before it on its wave's queue
+    number: int  # how many copies came before it on its wave's queue
 
     @property
     def done(self) -> bool:
-        return self.wave.retired[self.access.operation.queue or ""] > self.number
+        return self.wave.copies_done[self.access.operation.queue or ""] > self.number
 
 
 class Unordered:
@@ -87,7 +87,8 @@ class Races:
         before: Array | None = None, after: Array | None = None,
     ) -> None:  # fmt: skip
         self._time += 1
-        access = Access(self._time, w.unordered.workgroup, w.index, operation, region, offsets, size, before, after)
+        fields = self._time, w.unordered.workgroup, w.index, operation, region, offsets, size, before, after
+        access = tuple.__new__(Access, fields)  # several times quicker than the constructor
         if before is not None:
             self._written.add(region)
             if not operation.coherent:
@@ -111,8 +112,7 @@ class Races:
 
     def _copy(self, w: "Wave", copy: Access) -> None:
         """Another wave's store may have come first only because the waves run in turn."""
-        queue = copy.operation.queue or ""
-        w.unordered.copies[copy.region].append(_Copy(copy, w, w.retired[queue] + len(w.queues[queue])))
+        w.unordered.copies[copy.region].append(_Copy(copy, w, w.copies_begun[copy.operation.queue or ""]))
         for store in w.unordered.stores.get(copy.region, ()):
             if store.wave != w.index:
                 self._compare(w, store, copy)

@@ -2,18 +2,20 @@
 
 import functools
 from collections import deque
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from .errors import HazardError
-from .formats import DTYPES, POISON, Array
+from .formats import POISON, Array
 from .lds import Access, Lds, Meeting
 from .machines import Machine
 from .memory import GlobalMemory
-from .operation import VGPR_BIT, Operation
+from .operation import VGPR_BIT, Operation, Step
 from .printing import Printer
 from .races import Unordered
+from .registers import RegisterFile, lane_bits, lane_flags, splat
 from .trace import Cost
 
 if TYPE_CHECKING:
@@ -21,69 +23,37 @@ if TYPE_CHECKING:
 
 VCC, TTMP, M0, NULL, EXEC = 106, 108, 124, 125, 126
 QUEUES = ("vm", "store", "ds", "smem", "async", "tensor")
+_ZEROS = dict.fromkeys(QUEUES, 0)
 _IDLE_POLLS = 3
 
 
-class View(NamedTuple):
-    """A typed window on the vector registers. Each axis is (length, step in lanes, step in bytes)."""
-
-    type: str
-    byte: int
-    axes: tuple[tuple[int, int, int], ...]
-
-
-_VIEWS: dict[View, int] = {}
-_VIEW_LIST: list[View] = []
-
-
-def view_number(view: View) -> int:
-    """A small integer for `view`, which is quicker to look up than the view."""
-    if view not in _VIEWS:
-        _VIEWS[view] = len(_VIEW_LIST)
-        _VIEW_LIST.append(view)
-    return _VIEWS[view]
-
-
-class RegisterFile(dict[int, Array]):
-    """Vector registers by view number. They are stored lane by lane, so every operand is a strided array."""
-
-    def __init__(self, lanes: int, registers: int) -> None:
-        # An odd number of cache lines for each lane keeps the lanes of one register in different cache sets.
-        self.words = np.empty((lanes, (registers // 16 + 1 | 1) * 16), np.uint32)
-
-    def __missing__(self, number: int) -> Array:
-        kind, byte, axes = _VIEW_LIST[number]
-        strides = [lanes * self.words.strides[0] + step for _, lanes, step in axes]
-        self[number] = np.ndarray([axis[0] for axis in axes], DTYPES[kind], self.words, byte, strides)
-        return self[number]
-
-
-@functools.lru_cache(maxsize=4096)
-def lane_flags(mask: int, lanes: int) -> Array:
-    return np.unpackbits(np.array([mask], np.uint64).view(np.uint8), count=lanes, bitorder="little").view(bool)
-
-
-def lane_bits(flags: Array) -> int:
-    return int.from_bytes(np.packbits(flags, bitorder="little").tobytes(), "little")
-
-
 class Wave:
+    __slots__ = (
+        "_capacity", "_overwritten", "_polls", "active", "all_lanes", "awaits", "bytes_in_flight", "copies",
+        "copies_begun", "copies_done", "costs", "ended", "exec", "index", "interlock_state", "lanes", "lds", "loading",
+        "machine", "matrix", "meeting", "memory", "mode", "next", "overlapped", "path", "pending", "printer", "queues",
+        "rest", "s", "scc", "scratch", "signalled", "spins", "tally", "unordered", "v", "waiting", "yields",
+    )  # fmt: skip
+
     def __init__(
-        self, index: int, machine: Machine, vgprs: int, scratch: int, memory: GlobalMemory, lds: Lds, tally: "Tally"
+        self, index: int, machine: Machine, words: Array, scratch: int, memory: GlobalMemory, lds: Lds, tally: "Tally"
     ) -> None:
         self.index, self.machine, self.memory, self.lds, self.tally = index, machine, memory, lds, tally
         self.lanes = machine.lanes
         self.all_lanes = (1 << machine.lanes) - 1
-        self.v = RegisterFile(machine.lanes, vgprs)
+        self.v = RegisterFile(words)
         self.scratch = np.empty((machine.lanes, -(-scratch // 4)), np.uint32)
         self._capacity = {queue: machine.capacity(queue) for queue in QUEUES}
+        # They are empty again when the wave has ended.
+        self.queues: dict[str, deque[tuple[Operation, Any, int, int]]] = {queue: deque() for queue in QUEUES}
         self.printer: Printer | None = None
         self.unordered: Unordered
         self.reset(0, False)
 
     def reset(self, entry: int, traced: bool) -> None:
-        self.v.words.fill(POISON)
-        self.scratch.fill(POISON)
+        """The vector registers are left to the workgroup."""
+        if self.scratch.size:
+            self.scratch.fill(POISON)
         self.s = [POISON] * VGPR_BIT
         self.s[NULL] = 0
         self.scc = 0
@@ -92,15 +62,15 @@ class Wave:
         self.active: Array | None = None  # EXEC as flags, or None when every lane is on
         self.set_exec(self.all_lanes)
         self.next = entry  # index of the next instruction
+        self.rest: list[Step] = []  # of the block that it began in step with the others
         self.signalled = self.waiting = self.ended = False
         self.yields = False  # it lets the other waves run first
         self.spins = False  # and the other workgroups
         self._polls: dict[Operation, tuple[bytes, int]] = {}
         self.meeting: Meeting | None = None  # the named barrier that it signalled last
         self.awaits: Meeting | None = None
-        self.queues: dict[str, deque[tuple[Operation, Any, int, int]]] = {queue: deque() for queue in QUEUES}
-        self.retired = dict.fromkeys(QUEUES, 0)  # how many entries have left each queue
-        self.loading = dict.fromkeys(QUEUES, 0)  # registers that each queue will still write
+        self.copies_begun, self.copies_done = _ZEROS.copy(), _ZEROS.copy()  # to LDS, by queue
+        self.loading = _ZEROS.copy()  # registers that each queue will still write
         self.pending = 0  # their union
         self._overwritten = False  # some register has had two loads in flight at once
         self.matrix = self.overlapped = 0  # matrix instructions run, and those run with a copy to LDS in flight
@@ -117,6 +87,17 @@ class Wave:
         self.exec = mask
         self.s[EXEC], self.s[EXEC + 1] = mask & 0xFFFFFFFF, mask >> 32
         self.active = None if mask == self.all_lanes else lane_flags(mask, self.lanes)
+
+    def spread(self, read: Callable[["Wave"], int], shift: int, kind: str) -> Array:
+        """A scalar, in every lane."""
+        return splat(read(self) >> shift, kind, self.lanes)
+
+    def flags(self, read: Callable[["Wave"], int]) -> Array:
+        """A scalar mask, as a flag for each lane."""
+        return lane_flags(read(self), self.lanes)
+
+    def put_flags(self, write: Callable[["Wave", int], None], flags: Any) -> None:
+        write(self, lane_bits(flags) & self.exec)
 
     def poll(self, operation: Operation, found: bytes) -> None:
         """An atomic or coherent load that keeps finding the same bytes is waiting for someone else to run."""
@@ -142,7 +123,8 @@ class Wave:
         """
         queue, registers = operation.queue, operation.writes
         assert queue is not None
-        if len(self.queues[queue]) >= self._capacity[queue]:
+        entries = self.queues[queue]
+        if len(entries) >= self._capacity[queue]:
             self.wait(queue, self._capacity[queue] - 1)
         if registers:
             if registers & self.pending:
@@ -155,9 +137,11 @@ class Wave:
             self.pending |= registers
         if copied >= 0 and not operation.stores:
             self.copies += 1
+            self.copies_begun[queue] += 1
             self.bytes_in_flight += copied
-            self.tally.peak_in_flight = max(self.tally.peak_in_flight, self.bytes_in_flight)
-        self.queues[queue].append((operation, accesses, self.matrix, copied))
+            if self.bytes_in_flight > self.tally.peak_in_flight:
+                self.tally.peak_in_flight = self.bytes_in_flight
+        entries.append((operation, accesses, self.matrix, copied))
 
     def wait(self, name: str, allowed: int) -> None:
         queue = self.queues[name]
@@ -166,7 +150,6 @@ class Wave:
         if allowed and name == "async":
             allowed = self._finished_first(allowed)
         loading = self.loading[name]
-        self.retired[name] += len(queue) - allowed
         for _ in range(len(queue) - allowed):
             operation, accesses, matrix, copied = queue.popleft()
             for access in accesses:
@@ -175,8 +158,9 @@ class Wave:
                 self.tally.copies[operation, self.matrix - matrix, copied] += 1
                 if not operation.stores:
                     self.copies -= 1
+                    self.copies_done[name] += 1
                     self.bytes_in_flight -= copied
-            loading &= ~operation.writes
+            loading ^= operation.writes
         if self._overwritten:
             loading = functools.reduce(int.__or__, [entry[0].writes for entry in queue], 0)
         self.pending, self.loading[name] = self.pending ^ self.loading[name] ^ loading, loading

@@ -3,15 +3,21 @@
 import linecache
 import random
 from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
 
 from .abi import Dispatch, Grid
 from .budget import Budget
 from .errors import HazardError, SimulatorError
+from .formats import POISON
 from .lds import Lds
+from .lockstep import WideWave
 from .memory import GlobalMemory
-from .operation import Operation
-from .program import Program
+from .operation import Operation, Step
+from .program import Block, Program
 from .races import Unordered
+from .registers import allocate
 from .tally import Tally
 from .trace import WaveTrace, WorkgroupTrace
 from .wave import Wave
@@ -46,9 +52,12 @@ class Workgroup:
         self.program = program = tally.program
         self.tally, self.lds, self._order, self._budget = tally, Lds(lds_bytes, waves), wave_order, budget
         scratch = program.listing.metadata[".private_segment_fixed_size"]
+        machine, words = program.machine, allocate(waves * program.machine.lanes, program.vgprs)
         self.waves = [
-            Wave(index, program.machine, program.vgprs, scratch, memory, self.lds, tally) for index in range(waves)
+            Wave(index, machine, own, scratch, memory, self.lds, tally)
+            for index, own in enumerate(np.split(words, waves))
         ]
+        self._wide: Any = WideWave(self.waves, words)
         self._memory, self._dispatch, self._random = memory, dispatch, random.Random(0)
 
     def run(self, position: Grid, traced: bool) -> Iterator[bool]:
@@ -58,10 +67,11 @@ class Workgroup:
         self._version, self._repeats = self._memory.version, False
         self._turns = 0
         self.lds.reset()
+        self._wide.v.words.fill(POISON)
         for wave in self.waves:
             wave.reset(self.program.entry, traced)
             wave.unordered = unordered
-            self._dispatch.start(wave, position)
+        self._dispatch.start(self.waves, self._wide.v.words, position)
         while True:
             yield from self._run_to_barrier()
             waiting = [wave for wave in self.waves if wave.waiting]
@@ -78,13 +88,19 @@ class Workgroup:
 
     def _run_to_barrier(self) -> Iterator[bool]:
         ready = [wave for wave in self.waves if not wave.ended][:: -1 if self._order == "reverse" else 1]
+        if len(ready) == len(self.waves) > 1 and self._order == "forward":
+            self._run_in_step(ready)
+            ready = [wave for wave in ready if not (wave.waiting or wave.ended)]
+            if self._budget.total > self._budget.checkpoint:
+                self._check_progress(self.waves[0], ready)
         while ready:
             wave = self._random.choice(ready) if self._order == "skewed" else ready[0]
             if wave.awaits and wave.awaits.complete:
                 self.lds.acquire(wave.index, wave.awaits)
                 wave.awaits = None
             if not wave.awaits:
-                self._run_block(wave)
+                steps, wave.rest = wave.rest or self._enter(wave).steps, []
+                self._run_steps(wave, steps)
             elif all(other.awaits and not other.awaits.complete for other in ready):
                 raise self._mismatch(wave, f"only {wave.awaits.arrivals} of its waves reach this named barrier")
             if wave.waiting or wave.ended:
@@ -136,8 +152,36 @@ class Workgroup:
         last = self.program.blocks[wave.path[-1][0]].operations[-1]
         return located(error, self.program, self.position, wave.index, last)
 
-    def _run_block(self, wave: Wave) -> None:
-        program, budget, operation = self.program, self._budget, None
+    def _run_in_step(self, waves: list[Wave]) -> None:
+        """Runs the waves together, which is quicker, until a barrier or an instruction that could show their order.
+
+        After a branch that parts them, those behind catch up.
+        """
+        wide, budget = self._wide, self._budget
+        while True:
+            start = min([wave.next for wave in waves])
+            behind = [wave for wave in waves if wave.next == start]
+            for wave in behind:
+                segments, wave.rest = self._enter(wave).split
+            together = len(behind) == len(waves)
+            for lanewise, registers, steps in segments:
+                if lanewise and together and wide.can_run(registers):
+                    try:
+                        for _, run, operation in steps:  # noqa: B007 - an error names the operation
+                            run(wide)
+                    except SimulatorError as error:
+                        raise located(error, self.program, self.position, 0, operation) from None
+                else:
+                    for wave in behind:
+                        self._run_steps(wave, steps)
+            if wave.rest or wave.waiting or wave.ended or not (together or all(each.next > start for each in behind)):
+                return
+            if budget.total > budget.checkpoint:
+                self._check_progress(wave, waves)
+
+    def _enter(self, wave: Wave) -> Block:
+        """Moves the wave on to its next block."""
+        program, operation = self.program, None
         try:
             block = program.blocks.get(wave.next) or program.decode(wave.next)
             wave.path.append((wave.next, wave.overlapped))
@@ -146,13 +190,19 @@ class Workgroup:
                 wave.interlock_state, races = program.interlocks.step(wave.interlock_state, block.operations)
                 for operation, reason in races:
                     self.tally.erratum("async_address", operation, f"an async copy races with its address: {reason}")
-            for registers, run, operation in block.steps:  # noqa: B007 - an error names the operation
+        except SimulatorError as error:
+            raise located(error, program, self.position, wave.index, operation) from None
+        self._budget.total += len(block.operations)
+        return block
+
+    def _run_steps(self, wave: Wave, steps: list[Step]) -> None:
+        try:
+            for registers, run, operation in steps:  # noqa: B007
                 if registers & wave.pending:
                     raise wave.early_use(registers & wave.pending)
                 run(wave)
-            budget.total += len(block.steps)
         except SimulatorError as error:
-            raise located(error, program, self.position, wave.index, operation) from None
+            raise located(error, self.program, self.position, wave.index, operation) from None
 
     def trace(self) -> WorkgroupTrace:
         blocks = self.program.blocks

@@ -5,11 +5,12 @@ from ..errors import UnsupportedError
 from ..operation import Operation
 from ..wave import Wave
 from . import barriers, control, convert, crosslane, ds, matrix, packed, scalar, tdm, vector, vmem
+from .control import nothing
 from .decoder import Context, Decoder, build
 
 __all__ = [
-    "Context", "barriers", "control", "convert", "crosslane", "decode", "ds", "matrix", "packed", "scalar", "tdm",
-    "vector", "vmem",
+    "Context", "barriers", "control", "convert", "crosslane", "decode", "ds", "matrix", "nothing", "packed",
+    "scalar", "tdm", "vector", "vmem",
 ]  # fmt: skip
 
 
@@ -27,5 +28,5 @@ def decode(instruction: Instruction, context: Context) -> Operation:
         def refuse(w: Wave) -> None:
             raise UnsupportedError(reason)
 
-        operation.run = refuse
+        operation.run, operation.lanewise = refuse, False
     return operation

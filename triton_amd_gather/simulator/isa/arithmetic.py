@@ -66,9 +66,15 @@ def join_halves(low: Array, high: Array) -> Array:
 
 def saturate(value: Array, kind: str) -> Array:
     """Truncate to an integer type, clamping; NaN becomes zero."""
-    limits = np.iinfo(DTYPES[kind])
+    low, high = _limits(kind)
     wide = value.astype(F64)
-    return np.asarray(np.where(wide != wide, 0, wide).clip(limits.min, limits.max).astype(limits.dtype))
+    wide[wide != wide] = 0
+    return np.asarray(np.minimum(np.maximum(wide, low), high).astype(DTYPES[kind]))
+
+
+@functools.cache
+def _limits(kind: str) -> tuple[float, float]:
+    return float(np.iinfo(DTYPES[kind]).min), float(np.iinfo(DTYPES[kind]).max)
 
 
 def fma(a: Array, b: Array, c: Array) -> Array:

@@ -18,7 +18,7 @@ ROUNDING_BITS = 0xF
 FP16_OVERFLOW_BIT = 1 << 23
 
 
-def _nothing(w: Wave) -> None:
+def nothing(w: Wave) -> None:
     pass
 
 
@@ -31,7 +31,7 @@ def _nothing(w: Wave) -> None:
 def hint(d: Decoder) -> Run:
     """Scheduling, pipeline interlocks and cache control change no value."""
     d.modifiers.clear()
-    return _nothing
+    return nothing
 
 
 @instruction(r"global_(inv|wb|wbinv)", "vmem")
@@ -51,7 +51,7 @@ def cache_control(d: Decoder, action: str) -> Run:
 def message(d: Decoder) -> Run:
     if "MSG_DEALLOC_VGPRS" not in d.texts[0]:
         raise UnsupportedError(f"{d.texts[0]} is not modelled")
-    return _nothing
+    return nothing
 
 
 def _wait(d: Decoder, counts: dict[str, int]) -> Run:
@@ -62,7 +62,8 @@ def _wait(d: Decoder, counts: dict[str, int]) -> Run:
 
     def run(w: Wave) -> None:
         for queue, count in waits:
-            w.wait(queue, count)
+            if len(w.queues[queue]) > count:
+                w.wait(queue, count)
 
     return run
 
@@ -113,7 +114,8 @@ def end(d: Decoder) -> Run:
         if w.signalled:  # CDNA5 ISA 5.6: that can leave the barrier unusable
             raise HazardError("barrier", "barrier mismatch: the wave ends between its signal and its wait")
         for queue in QUEUES:
-            w.wait(queue, 0)
+            if w.queues[queue]:
+                w.wait(queue, 0)
         w.ended = True
 
     return run
@@ -172,7 +174,7 @@ def _field(text: str) -> tuple[str, int, int]:
 def set_hardware_register(d: Decoder) -> Run:
     name, offset, mask = _field(d.texts[0])
     if name.endswith("SCHED_MODE"):
-        return _nothing
+        return nothing
     if name not in _MODE_REGISTERS:
         raise UnsupportedError(f"the hardware register {name} is not modelled")
     read = d.scalar(d.parse(d.texts[1]))

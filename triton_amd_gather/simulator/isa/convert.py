@@ -38,7 +38,7 @@ def _store(d: Decoder, kind: str, count: int, byte: int) -> Callable[[Wave, Arra
     return lambda w, values: write(w, np.ascontiguousarray(values, DTYPES[kind]).view(f"u{size}")[:, 0])
 
 
-@instruction(rf"v_cvt_(scalef32_)?(?:pk(\d*)_)?{_WIDE}_{_NARROW}", "valu")
+@instruction(rf"v_cvt_(scalef32_)?(?:pk(\d*)_)?{_WIDE}_{_NARROW}", "valu", lanewise=True)
 def widen(d: Decoder, scaled: str | None, packed: str | None, wide: str, narrow: str) -> Run:
     count, bits = 1 if packed is None else int(packed or 2), bits_of(narrow)
     size, select = count * bits // 8, d.numbers("op_sel", 3)
@@ -80,7 +80,7 @@ def _encode(values: Array, narrow: str, fnuz: bool, saturating: bool) -> Array:
     return pack(values.astype(np.float32).astype(dtype).view(np.uint8), bits_of(narrow))
 
 
-@instruction(rf"v_cvt_(scalef32_)?pk(\d*)_{_NARROW}_{_WIDE}", "valu")
+@instruction(rf"v_cvt_(scalef32_)?pk(\d*)_{_NARROW}_{_WIDE}", "valu", lanewise=True)
 def narrow_down(d: Decoder, scaled: str | None, packed: str, narrow: str, wide: str) -> Run:
     count, fnuz = int(packed or 2), d.machine.fnuz
     size, select = count * bits_of(narrow) // 8, d.numbers("op_sel", 4)

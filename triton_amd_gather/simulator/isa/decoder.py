@@ -4,7 +4,7 @@ import functools
 import re
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,8 @@ from ..formats import DTYPES, FLOATS, Array
 from ..machines import Machine
 from ..memory import CONSTANT_BASE, PRIVATE_APERTURE, SHARED_APERTURE
 from ..operation import VGPR_BIT, Operation
-from ..wave import EXEC, M0, NULL, TTMP, VCC, View, Wave, lane_flags, view_number
+from ..registers import EACH_LANE, constant_slot, view_slot
+from ..wave import EXEC, M0, NULL, TTMP, VCC, Wave
 
 Run = Callable[[Wave], object]
 Read = Callable[[Wave], Array]
@@ -37,7 +38,7 @@ _REGISTER = re.compile(r"(v|a|s|ttmp)(?:(\d+)|\[(\d+):(\d+)\])(?:\.([lh]))?")
 _WRAPPER = re.compile(r"(neg|abs|sext|lit|lit64)\((.*)\)")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Operand:
     file: str  # "v", "s", or "" for a constant
     index: int = 0
@@ -54,14 +55,7 @@ class Context:
     symbols: dict[str, int]
     accum_offset: int  # gfx9 keeps its accumulation registers after the ordinary ones, in one file
     vgprs: int
-
-
-@functools.lru_cache(maxsize=4096)
-def splat(bits: int, kind: str, lanes: int) -> Array:
-    dtype = DTYPES[kind]
-    array = np.full(lanes, bits % (1 << 8 * dtype.itemsize), f"u{dtype.itemsize}").view(dtype)
-    array.flags.writeable = False
-    return array
+    operands: dict[str, Operand] = field(default_factory=dict)  # those parsed so far
 
 
 def constant_bits(operand: Operand, kind: str) -> int:
@@ -81,6 +75,13 @@ def constant_bits(operand: Operand, kind: str) -> int:
     return value % (2**64 if wide else 2**32)
 
 
+@functools.cache
+def _name_and_encoding(opcode: str) -> tuple[str, str]:
+    suffix = re.search(r"(_e32|_e64)?(_dpp|_sdwa)?$", opcode)
+    assert suffix is not None
+    return opcode[: suffix.start()], suffix[2] or ""
+
+
 class Decoder:
     """One instruction being decoded. It notes the registers that the builder reads and writes."""
 
@@ -88,24 +89,29 @@ class Decoder:
         self.operation, self.context, self.machine = operation, context, context.machine
         self.lanes = context.machine.lanes
         opcode, self.texts, self.modifiers = split_operands(text)
-        suffix = re.search(r"(_e32|_e64)?(_dpp|_sdwa)?$", opcode)
-        assert suffix is not None
-        self.name, self.encoding = opcode[: suffix.start()], suffix[2] or ""
+        self.name, self.encoding = _name_and_encoding(opcode)
+        self._operands: list[Operand] | None = None
 
-    @functools.cached_property
+    @property
     def operands(self) -> list[Operand]:
-        return [self.parse(text) for text in self.texts]
+        if self._operands is None:
+            self._operands = [self.parse(text) for text in self.texts]
+        return self._operands
 
-    def parse(self, text: str, wrappers: tuple[str, ...] = ()) -> Operand:
-        if distance := CODE_DISTANCE.match(text):
+    def parse(self, text: str) -> Operand:
+        known = self.context.operands
+        return known.get(text) or known.setdefault(text, self._parse(text))
+
+    def _parse(self, text: str, wrappers: tuple[str, ...] = ()) -> Operand:
+        if ("@" in text or ".L" in text) and (distance := CODE_DISTANCE.match(text)):
             address = self._address_of(distance[1] or distance[2], text)
             return Operand("", text="0" if "@hi" in text or ">>" in text else str(address))
         if wrapper := _WRAPPER.fullmatch(text):
-            return self.parse(wrapper[2], (wrapper[1], *wrappers))
+            return self._parse(wrapper[2], (wrapper[1], *wrappers))
         if text[0] == "|":
-            return self.parse(text[1:-1], ("abs", *wrappers))
+            return self._parse(text[1:-1], ("abs", *wrappers))
         if text[0] == "-" and not text[1].isdigit():
-            return self.parse(text[1:], ("neg", *wrappers))
+            return self._parse(text[1:], ("neg", *wrappers))
         if text in _NAMED:
             return Operand("s", *_NAMED[text], text=text, wrappers=wrappers)
         register = _REGISTER.fullmatch(text)
@@ -135,7 +141,8 @@ class Decoder:
         return int(self.modifiers.pop(name, str(default)), 0)
 
     def numbers(self, name: str, count: int, default: int = 0) -> list[int]:
-        given = [int(digit) for digit in re.findall(r"\d+", self.modifiers.pop(name, ""))]
+        text = self.modifiers.pop(name, "")
+        given = [int(digit) for digit in re.findall(r"\d+", text)] if text else []
         return given + [default] * (count - len(given))
 
     def ignore(self, *names: str) -> None:
@@ -155,14 +162,17 @@ class Decoder:
         """The number of a view on a vector operand; by default, one element for each lane."""
         if operand.file != "v":
             raise UnsupportedError(f"{operand.text} stands where a vector register is needed")
-        self.use(operand, write, *((byte, DTYPES[kind].itemsize) if axes is None else ()))
+        if axes is None:
+            self.use(operand, write, byte, DTYPES[kind].itemsize)
+        else:
+            self.use(operand, write)
         start = 4 * operand.index + (byte if operand.half is None else operand.half + byte % 2)
-        return view_number(View(kind, start, axes or ((self.lanes, 1, 0),)))
+        return view_slot(kind, start, axes or (EACH_LANE,))
 
     def block(self, operand: Operand, kind: str, write: bool = False) -> int:
         """The number of a [lane, element] view on all of a vector operand."""
         size = DTYPES[kind].itemsize
-        return self.view(operand, kind, 0, ((self.lanes, 1, 0), (4 * operand.count // size, 0, size)), write)
+        return self.view(operand, kind, 0, (EACH_LANE, (4 * operand.count // size, 0, size)), write)
 
     def scalar(self, operand: Operand, kind: str = "u32") -> Callable[[Wave], int]:
         """Reads a scalar operand's bits as an unsigned integer."""
@@ -174,34 +184,18 @@ class Decoder:
             value = 0 if operand.file or operand.text == "off" else constant_bits(operand, kind)
             return lambda w: value
         self.use(operand)
-        index = operand.index
-        if operand.count == 1:
-            return lambda w: w.s[index]
-        return lambda w: w.s[index] | w.s[index + 1] << 32
+        return _scalar_reader(operand.index, operand.count)
 
     def scalar_result(self, operand: Operand) -> Callable[[Wave, int], None]:
         self.use(operand, write=True)
-        index = operand.index
         if operand.file != "s":
             raise UnsupportedError(f"{operand.text} stands where a scalar register is needed")
-
-        def narrow(w: Wave, value: int) -> None:
-            w.s[index] = value & 0xFFFFFFFF
-
-        def wide(w: Wave, value: int) -> None:
-            w.s[index], w.s[index + 1] = value & 0xFFFFFFFF, value >> 32 & 0xFFFFFFFF
-
-        plain = narrow if operand.count == 1 else wide
-
-        def to_exec(w: Wave, value: int) -> None:
-            plain(w, value)
-            w.set_exec((w.s[EXEC] | w.s[EXEC + 1] << 32) & w.all_lanes)
-
-        return to_exec if index >= EXEC else (lambda w, value: None) if index == NULL else plain
+        self.operation.lanewise &= operand.index < EXEC
+        return _scalar_writer(operand.index, operand.count)
 
     def lane_mask(self, operand: Operand) -> Read:
-        read, lanes = self.scalar(operand, "u64"), self.lanes
-        return lambda w: lane_flags(read(w), lanes)
+        read = self.scalar(operand, "u64")
+        return lambda w: w.flags(read)
 
     @property
     def vcc(self) -> Operand:
@@ -213,10 +207,9 @@ class Decoder:
 
     def raw_source(self, operand: Operand, kind: str, byte: int = 0) -> Read:
         """Reads one element for each lane, `byte` bytes into any operand."""
-        lanes, shift = self.lanes, 8 * byte
+        shift = 8 * byte
         if operand.file == "v":
-            number = self.view(operand, kind, byte)
-            return lambda w: w.v[number]
+            return _reader(self.view(operand, kind, byte))
         if not operand.file and operand.text != "src_scc":
             # gfx1250 reads a bf16 inline constant as the fp32 one (llvm/llvm-project#209861).
             encoding = "f32" if kind == "bf16" and not self.machine.gfx9 else kind
@@ -227,10 +220,9 @@ class Decoder:
                     RuntimeWarning,
                     stacklevel=1,
                 )
-            value = splat(constant_bits(operand, encoding) >> shift, kind, lanes)
-            return lambda w: value
+            return _reader(constant_slot(kind, constant_bits(operand, encoding) >> shift))
         read = self.scalar(operand)
-        return lambda w: splat(read(w) >> shift, kind, lanes)
+        return lambda w: w.spread(read, shift, kind)
 
     def source(self, operand: Operand, kind: str, byte: int = 0) -> Read:
         """As `raw_source`, with the operand's sign modifiers."""
@@ -238,20 +230,50 @@ class Decoder:
 
     def result(self, operand: Operand, kind: str, byte: int = 0) -> Write:
         """Writes one element for each active lane."""
-        number = self.view(operand, kind, byte, write=True)
-
-        def write(w: Wave, value: Array) -> None:
-            if w.active is None:
-                w.v[number][...] = value
-            else:
-                np.copyto(w.v[number], value, "unsafe", w.active)
-
-        return write
+        return _writer(self.view(operand, kind, byte, write=True))
 
     def block_result(self, operand: Operand, kind: str) -> Write:
         """Writes a [lane, element] array to the active lanes."""
         number = self.block(operand, kind, write=True)
         return lambda w, value: np.copyto(w.v[number], value, "unsafe", True if w.active is None else w.active[:, None])
+
+
+@functools.cache
+def _scalar_reader(index: int, count: int) -> Callable[[Wave], int]:
+    return (lambda w: w.s[index]) if count == 1 else (lambda w: w.s[index] | w.s[index + 1] << 32)
+
+
+@functools.cache
+def _scalar_writer(index: int, count: int) -> Callable[[Wave, int], None]:
+    def narrow(w: Wave, value: int) -> None:
+        w.s[index] = value & 0xFFFFFFFF
+
+    def wide(w: Wave, value: int) -> None:
+        w.s[index], w.s[index + 1] = value & 0xFFFFFFFF, value >> 32 & 0xFFFFFFFF
+
+    plain = narrow if count == 1 else wide
+
+    def to_exec(w: Wave, value: int) -> None:
+        plain(w, value)
+        w.set_exec((w.s[EXEC] | w.s[EXEC + 1] << 32) & w.all_lanes)
+
+    return to_exec if index >= EXEC else (lambda w, value: None) if index == NULL else plain
+
+
+@functools.cache
+def _reader(slot: int) -> Read:
+    return lambda w: w.v[slot]
+
+
+@functools.cache
+def _writer(slot: int) -> Write:
+    def write(w: Wave, value: Array) -> None:
+        if w.active is None:
+            w.v[slot][...] = value
+        else:
+            np.copyto(w.v[slot], value, "unsafe", w.active)
+
+    return write
 
 
 def with_signs(read: Read, kind: str, wrappers: tuple[str, ...]) -> Read:
@@ -264,29 +286,32 @@ def with_signs(read: Read, kind: str, wrappers: tuple[str, ...]) -> Read:
     return lambda w: (read(w).view(bits) & keep ^ flip).view(dtype)
 
 
-_BUILDERS: list[tuple[re.Pattern[str], str, Builder]] = []
+_BUILDERS: list[tuple[re.Pattern[str], str, bool, Builder]] = []
 
 
-def instruction(pattern: str, kind: str) -> Callable[[Builder], Builder]:
-    """Register a builder for the opcodes that match. It is given the decoder and the pattern's groups."""
+def instruction(pattern: str, kind: str, lanewise: bool = False) -> Callable[[Builder], Builder]:
+    """Register a builder for the opcodes that match. It is given the decoder and the pattern's groups.
+
+    What a `lanewise` builder returns may use only the part of a wave that `WideWave` has too.
+    """
 
     def register(builder: Builder) -> Builder:
-        _BUILDERS.append((re.compile(pattern), kind, builder))
+        _BUILDERS.append((re.compile(pattern), kind, lanewise, builder))
         return builder
 
     return register
 
 
 @functools.cache
-def _find(name: str) -> tuple[str, Builder, tuple[str, ...]]:
-    for pattern, kind, builder in _BUILDERS:
+def _find(name: str) -> tuple[str, bool, Builder, tuple[str, ...]]:
+    for pattern, kind, lanewise, builder in _BUILDERS:
         if match := pattern.fullmatch(name):
-            return kind, builder, match.groups()
+            return kind, lanewise, builder, match.groups()
     raise UnsupportedError(f"unknown instruction {name}")
 
 
 def build(decoder: Decoder) -> Run:
-    decoder.operation.kind, builder, groups = _find(decoder.name)
+    decoder.operation.kind, decoder.operation.lanewise, builder, groups = _find(decoder.name)
     run = builder(decoder, *groups)
     if decoder.modifiers:
         raise UnsupportedError(f"the modifier {', '.join(decoder.modifiers)} of {decoder.name} is not modelled")

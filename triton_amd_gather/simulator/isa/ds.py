@@ -34,13 +34,13 @@ def _locator(
     operation.queue, operation.stores = "ds", write
 
     def locate(w: Wave) -> list[Span]:
-        registers, spans = w.v[number].tobytes(), []
+        registers, spans, moved, passes = w.v[number].tobytes(), [], 0, 0
         for offset in offsets:
             spans.append(span := lane_span(machine, registers, offset, w.exec, size, write))
             if span.conflicts:
                 w.tally.bank_conflicts[operation] += span.conflicts
-        if w.costs is not None:
-            w.note(sum(len(span.addresses) * size for span in spans), sum(span.passes for span in spans))
+            moved, passes = moved + len(span.addresses) * size, passes + span.passes
+        w.note(moved, passes)
         return spans
 
     return locate
@@ -136,7 +136,7 @@ def atomic(d: Decoder, action: str, returns: str | None, kind: str) -> Run:
         (span,) = locate(w)
         access = w.lds.begin(w.index, operation, span, ATOMIC, None)
         operands = [source(w) if span.lanes is None else source(w)[span.lanes] for source in sources]
-        found = update.apply(w.lds.window(span.size), span.addresses, operands)
+        found = update.apply(w.lds.windows[span.size], span.addresses, operands)
         w.issue(operation, (access,))
         if deliver:
             deliver(w, span.lanes, found)

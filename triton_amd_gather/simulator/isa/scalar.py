@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from ..formats import DTYPES, FLOATS
+from ..registers import splat
 from ..wave import Wave
 from .arithmetic import OPERATIONS, float_comparison
-from .decoder import Decoder, Run, instruction, splat
+from .decoder import Decoder, Run, instruction
 from .vmem import CACHE_HINTS, buffer_resource
 
 Scc = Callable[..., object] | None  # (result before truncation, *sources) -> SCC
@@ -122,6 +123,9 @@ def _source(d: Decoder, position: int, kind: str) -> Callable[[Wave], int]:
         return d.scalar(d.operands[0])
     read, bits = d.scalar(d.operands[position], kind), int(kind[1:])
     ones, sign = (1 << bits) - 1, 1 << bits - 1
+    if kind[0] == "i" and bits == 32 and d.operands[position].file and d.operands[position].count == 1:
+        index = d.operands[position].index
+        return lambda w: (w.s[index] ^ sign) - sign
     if kind[0] == "i":
         return lambda w: (read(w) & ones ^ sign) - sign
     return read
@@ -134,10 +138,14 @@ def integer(d: Decoder, name: str) -> Run:
     write = d.scalar_result(d.operands[0])
     if scc is None and len(sources) == 1:
         (only,) = sources
+        if name.startswith("mov"):
+            return lambda w: write(w, only(w))
         return lambda w: write(w, function(only(w)))
 
+    first, second = sources[0], sources[-1]
+
     def binary(w: Wave) -> None:
-        a, b = sources[0](w), sources[1](w)
+        a, b = first(w), second(w)
         result = function(a, b)
         write(w, result)
         if scc:
@@ -240,6 +248,7 @@ def load(d: Decoder, buffer: str | None, dwords: str | None, kind: str | None, b
         else:
             w.note_global(np.array([start + at]), size)
         w.issue(operation)
-        w.s[first:last] = [word & 0xFFFFFFFF for word in layout.unpack(data.ljust(size, b"\0"))]
+        words = layout.unpack(data.ljust(size, b"\0"))
+        w.s[first:last] = words if size >= 4 else [words[0] & 0xFFFFFFFF]
 
     return run

@@ -9,7 +9,7 @@ import numpy as np
 from ..errors import UnsupportedError
 from ..formats import DTYPES, FLOATS, Array
 from ..operation import Operation
-from ..wave import Wave, lane_bits
+from ..wave import Wave
 from .arithmetic import OPERATIONS, Arithmetic, float_class, float_comparison, saturate
 from .crosslane import Dpp
 from .decoder import Context, Decoder, Operand, Read, Run, Write, build, instruction, with_signs
@@ -31,6 +31,7 @@ class Lanewise:
         ]
         self.dpp = Dpp(d) if d.encoding == "_dpp" else None
         if self.dpp:
+            d.operation.lanewise = False
             self.sources[0] = self.dpp.source(self.sources[0])
 
     def _sdwa_source(self, operand: Operand, kind: str, position: int) -> Read:
@@ -118,12 +119,13 @@ def _lanewise(d: Decoder, entry: Arithmetic) -> Run:
     return _apply(with_output_modifiers(d, entry), lanewise.sources, lanewise.result(entry.result, has_op_sel))
 
 
-@instruction(f"v_({'|'.join(OPERATIONS)})", "valu")
+@instruction(f"v_({'|'.join(OPERATIONS)})", "valu", lanewise=True)
 def arithmetic(d: Decoder, name: str) -> Run:
+    d.operation.lanewise = not name.startswith("mbcnt")
     return _lanewise(d, OPERATIONS[name])
 
 
-@instruction(r"v_bitop([23])_b(16|32)", "valu")
+@instruction(r"v_bitop([23])_b(16|32)", "valu", lanewise=True)
 def truth_table(d: Decoder, inputs: str, bits: str) -> Run:
     """Bit 4a + 2b + c of the table is the result. With two inputs, c is zero."""
     table, count = d.number("bitop3"), int(inputs)
@@ -143,7 +145,7 @@ def truth_table(d: Decoder, inputs: str, bits: str) -> Run:
     return _lanewise(d, Arithmetic(f"u{bits}", (f"u{bits}",) * count, function))
 
 
-@instruction(r"v_cndmask_b(16|32)", "valu")
+@instruction(r"v_cndmask_b(16|32)", "valu", lanewise=True)
 def select(d: Decoder, bits: str) -> Run:
     kind = f"u{bits}"
     lanewise = Lanewise(d, d.operands[1:3], (kind, kind))
@@ -152,7 +154,7 @@ def select(d: Decoder, bits: str) -> Run:
     return lambda w: write(w, np.where(condition(w), on(w), off(w)))
 
 
-@instruction(r"v_cmp(x?)_([a-z]+)_([iuf](?:16|32|64))", "valu")
+@instruction(r"v_cmp(x?)_([a-z]+)_([iuf](?:16|32|64))", "valu", lanewise=True)
 def compare(d: Decoder, to_exec: str, relation: str, kind: str) -> Run:
     test = float_class if relation == "class" else float_comparison(relation)
     second = kind if relation != "class" else "u16" if kind == "f16" else "u32"
@@ -161,11 +163,11 @@ def compare(d: Decoder, to_exec: str, relation: str, kind: str) -> Run:
     writes = [d.scalar_result(target) for target in d.operands[:-2] + [d.exec] * bool(to_exec)]
 
     def run(w: Wave) -> None:
-        bits = lane_bits(test(a(w), b(w))) & w.exec
+        flags = test(a(w), b(w))
         if dpp:  # a lane that DPP switches off compares false
-            bits &= lane_bits(dpp.writes(w))
+            flags &= dpp.writes(w)
         for write in writes:
-            write(w, bits)
+            w.put_flags(write, flags)
 
     return run
 
@@ -178,14 +180,13 @@ def _with_flag(d: Decoder, kinds: tuple[str, ...], result: str, function: Callab
 
     def run(w: Wave) -> None:
         value, flags = function(*[source(w) for source in sources])
-        bits = lane_bits(flags) & w.exec
         write(w, value)
-        write_flags(w, bits)
+        w.put_flags(write_flags, flags)
 
     return run
 
 
-@instruction(r"v_(add|sub)[cb]?(rev)?_co(?:_ci)?_u32", "valu")
+@instruction(r"v_(add|sub)[cb]?(rev)?_co(?:_ci)?_u32", "valu", lanewise=True)
 def with_carry(d: Decoder, action: str, reverse: str | None) -> Run:
     clamp = d.flag("clamp")
 
@@ -197,7 +198,7 @@ def with_carry(d: Decoder, action: str, reverse: str | None) -> Run:
     return _with_flag(d, ("u32", "u32"), "u32", function)
 
 
-@instruction(r"v_mad(?:_co)?_([iu])64_[iu]32", "valu")
+@instruction(r"v_mad(?:_co)?_([iu])64_[iu]32", "valu", lanewise=True)
 def wide_multiply_add(d: Decoder, sign: str) -> Run:
     def function(a: Array, b: Array, c: Array) -> tuple[Any, Any]:
         product = a.astype(c.dtype) * b
@@ -208,12 +209,12 @@ def wide_multiply_add(d: Decoder, sign: str) -> Run:
     return _with_flag(d, (f"{sign}32", f"{sign}32", f"{sign}64"), f"{sign}64", function)
 
 
-@instruction(r"v_div_scale_(f32|f64)", "valu")
+@instruction(r"v_div_scale_(f32|f64)", "valu", lanewise=True)
 def divide_scale(d: Decoder, kind: str) -> Run:
     return _with_flag(d, (kind,) * 3, kind, lambda value, *_: (value, np.zeros(len(value), bool)))
 
 
-@instruction(r"v_swap_b(16|32)", "valu")
+@instruction(r"v_swap_b(16|32)", "valu", lanewise=True)
 def swap(d: Decoder, bits: str) -> Run:
     read_a, read_b = (d.source(operand, f"u{bits}") for operand in d.operands)
     write_a, write_b = (d.result(operand, f"u{bits}") for operand in d.operands)
@@ -237,6 +238,7 @@ def dual(operation: Operation, context: Context) -> Run:
         operation.writes |= half.writes
     operation.kind = "valu"
     (first, x, decoder), (second, y, _) = halves
+    operation.lanewise = x.lanewise and y.lanewise
     if not x.writes & y.reads:
         return lambda w: (first(w), second(w))
     number = decoder.block(decoder.operands[0], "u32")

@@ -48,21 +48,23 @@ class Addressing:
         start, limit = self.resource(w)
         if start == SCRATCH_BASE:  # swizzled: the scalar offset counts bytes of the whole wave
             return offsets.astype(np.int64) + (SCRATCH_BASE + self.immediate + moved // w.lanes), [], True
+        if offsets.item(offsets.argmax()) + self.immediate <= min(limit - moved - size, 0xFFFFFFFF):
+            return offsets.astype(np.int64) + (start + moved + self.immediate), _whole(active, size), False
         offsets = (offsets + np.uint32(self.immediate) if self.immediate else offsets).astype(np.int64)
         return offsets + (start + moved), _in_range(offsets, limit - moved, active, size), False
 
 
 def _whole(active: Array | None, size: int) -> Pieces:
-    return [(..., size)] if active is None else [(active, size)] * bool(np.count_nonzero(active))
+    return [(..., size)] if active is None else [(active, size)] * (1 in active.tobytes())
 
 
 def _in_range(offsets: Array, limit: int, active: Array | None, size: int) -> Pieces:
     """A buffer's range is checked for each dword, against a limit from which the scalar offset has been taken."""
     inside = offsets <= limit - size
-    count = np.count_nonzero(inside)
+    count = inside.tobytes().count(1)
     if count == len(offsets):
         return _whole(active, size)
-    if count == np.count_nonzero(offsets < limit):
+    if count == (offsets < limit).tobytes().count(1):
         return _whole(inside if active is None else inside & active, size)
     sizes = (np.clip(limit - offsets, 0, size) & -min(size, 4)) * (True if active is None else active)
     return [(sizes == part, part) for part in set(sizes.tolist()) if part]
@@ -204,7 +206,7 @@ def atomic(d: Decoder, space: str, name: str) -> Run:
         for chosen, _ in pieces:
             for region, which, offsets in w.memory.locate(addresses[chosen], size):
                 lanes = np.arange(w.lanes)[chosen][which]
-                window = region.window(size)
+                window = region.windows[size]
                 before = window[offsets]
                 found[lanes] = update.apply(window, offsets, [w.v[source][lanes] for source in sources])
                 region.footprints["register", False].add(offsets, size)
