@@ -76,13 +76,26 @@ def _lane_span(machine: Machine, registers: bytes, offset: int, exec_mask: int, 
     return span
 
 
-@functools.lru_cache(maxsize=8192)
+@functools.lru_cache(maxsize=2048)
 def lane_span(machine: Machine, registers: bytes, offset: int, exec_mask: int, size: int, write: bool) -> Span:
     """The span of per-lane uint32 addresses plus an immediate. Loops repeat these, so they are cached."""
     base = _lane_span(machine, registers, 0, exec_mask, size, write)
     if base.dwords and offset >= 0 and offset % 4 == 0:
         return base.moved(offset)
     return _lane_span(machine, registers, offset, exec_mask, size, write)
+
+
+@functools.lru_cache(maxsize=2048)
+def wide_spans(
+    machine: Machine, registers: bytes, offset: int, size: int, write: bool
+) -> tuple[list[Span], Array] | None:
+    """The span of each wave of a `WideWave` whose lanes are all on, and all the addresses. None if one is masked."""
+    each, everyone = 4 * machine.lanes, (1 << machine.lanes) - 1
+    shares = (registers[at : at + each] for at in range(0, len(registers), each))
+    spans = [lane_span(machine, share, offset, everyone, size, write) for share in shares]
+    if any(span.lanes is not None for span in spans):
+        return None
+    return spans, np.concatenate([span.addresses for span in spans])
 
 
 @functools.lru_cache(maxsize=1024)

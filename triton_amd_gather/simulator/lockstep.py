@@ -1,6 +1,6 @@
-"""All waves of a workgroup as one wide wave, so that a lane-wise instruction costs one array operation for them all."""
+"""All waves of a workgroup as one wide wave, so that an instruction costs one array operation for them all."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -11,12 +11,13 @@ from .wave import Wave
 
 
 class WideWave:
-    """Has what a lane-wise instruction uses of a `Wave`. `words` holds the vector registers of the waves, in order."""
+    """Has what arithmetic uses of a `Wave`. `words` holds the vector registers of the waves, in order."""
 
     def __init__(self, waves: list[Wave], words: Array) -> None:
         self.waves, self.v, self.lanes = waves, RegisterFile(words), len(words)
         self._each, self._all_lanes = waves[0].lanes, (1 << len(words)) - 1
         self.exec, self.mode = self._all_lanes, 0
+        self.current = 0  # the wave to which an error belongs
         self.active: Array | None = None
 
     def can_run(self, registers: int) -> bool:
@@ -48,3 +49,26 @@ class WideWave:
         for wave in self.waves:
             write(wave, mask & wave.exec)
             mask >>= self._each
+
+    def count_matrix(self) -> None:
+        for wave in self.waves:
+            wave.count_matrix()
+
+    def singly(self) -> Iterator[Wave]:
+        for wave in self.waves:
+            self.current = wave.index
+            yield wave
+        self.current = 0
+
+
+def either(single: Callable[[Wave], object], wide: Callable[[WideWave], bool]) -> Callable[[Any], None]:
+    """A memory instruction's `run`. `wide` serves the common case, and returns False before it does anything else."""
+
+    def run(w: Any) -> None:
+        if type(w) is Wave:
+            single(w)
+        elif w.active is not None or not wide(w):
+            for wave in w.singly():
+                single(wave)
+
+    return run

@@ -155,6 +155,29 @@ class GlobalMemory:
             data[which] = region.windows[size][offsets]
         return data
 
+    def read_together(
+        self, waves: list["Wave"], counts: list[int], operation: Operation, addresses: Array, size: int
+    ) -> Array | None:
+        """As `read` for each wave's count of the addresses, which it also traces. None unless one region holds all."""
+        if not len(addresses):
+            return None
+        lowest = addresses.item(addresses.argmin())
+        region = self.regions[bisect.bisect(self._bases, lowest) - 1]
+        if not region.base <= lowest <= addresses.item(addresses.argmax()) <= region.base + region.size - size:
+            return None
+        offsets = addresses - region.base
+        region.footprints[_MECHANISM_OF[operation.kind], False].add(offsets, size)
+        if waves[0].costs is None and not self._races.minds_the_wave(operation, region):
+            self._races.note(waves[0], operation, region, offsets, size)
+        else:
+            first = 0
+            for w, count in zip(waves, counts, strict=True):
+                w.note_global(addresses[first : first + count], size)
+                if count:
+                    self._races.note(w, operation, region, offsets[first : first + count], size)
+                first += count
+        return region.windows[size][offsets]
+
     def write(self, w: "Wave", operation: Operation, addresses: Array, data: Array) -> None:
         for region, which, offsets in self.locate(addresses, data.itemsize):
             window = region.windows[data.itemsize]

@@ -27,7 +27,7 @@ class Operation:
     queue: str | None = None
     stores: bool = False  # it writes global memory, or for a DS instruction LDS
     coherent: bool = False  # an atomic, or an access that other workgroups see at once
-    lanewise: bool = False  # each lane's result depends on that lane alone, so several waves can run it as one
+    together: bool = False  # `run` also takes a `WideWave`
     waits: dict[str, int] = field(default_factory=dict)  # queue -> how many entries may stay
     signals: bool = False  # it arrives at the barrier
     blocks: bool = False  # it waits at the barrier

@@ -18,6 +18,7 @@ _BRANCHES = ("s_cbranch", *_ALWAYS)
 _JUMPS = ("s_setpc", "s_set_pc")
 _EXITS = ("s_endpgm", "s_trap", *_JUMPS)
 _RESUMING = ("s_barrier", "s_swappc", "s_swap_pc")
+_MAY_LOAD = re.compile(r"(?:s|global|buffer|flat|tensor)_(?:load|atomic)|s_s(?:et|wap)_?pc")
 _GLOBAL_ACCESS = re.compile(r"(?:s|global|buffer|flat)_load|((?:global|buffer|flat)_(?:store|atomic))|s_barrier")
 
 
@@ -31,38 +32,44 @@ def _pauses(instructions: list[assembly.Instruction]) -> set[int]:
     return {at + 1 for (at, first), (_, second) in itertools.pairwise(accesses) if "load" in first[0] and second[1]}
 
 
-def _shows_order(operation: Operation) -> bool:
-    """Whether the order of the waves could show from here on: it stores to global memory, or talks to other waves."""
+def _talks(operation: Operation) -> bool:
+    """Whether other waves or workgroups may wait for it, or it for them."""
     opcode = operation.instruction.opcode
-    if operation.stores and operation.kind != "lds":
-        return not opcode.startswith("scratch")
     is_partial_barrier = "barrier" in opcode and not (operation.signals or operation.blocks)
     return operation.coherent or is_partial_barrier or opcode.startswith("s_sleep")
 
 
 class Segment(NamedTuple):
-    lanewise: bool
-    registers: int  # those of all its steps
+    """Steps that one check of their registers clears, as none of them uses what a load among them fills."""
+
+    together: bool
+    registers: int
     steps: list[Step]
+
+
+def _segments(steps: list[Step]) -> list[Segment]:
+    segments, loading = list[Segment](), 0
+    for step in steps:
+        registers, _, operation = step
+        if segments and segments[-1].together == operation.together and not registers & loading:
+            segments[-1] = Segment(operation.together, segments[-1].registers | registers, segments[-1].steps)
+        else:
+            segments.append(Segment(operation.together, registers, []))
+            loading = 0
+        segments[-1].steps.append(step)
+        loading |= operation.writes if operation.queue else 0
+    return segments
 
 
 @dataclass(frozen=True)
 class Block:
     operations: list[Operation]
     steps: list[Step]  # without those that do nothing
+    segments: list[Segment]  # the first steps, in which the order of the waves cannot show
+    rest: list[Step]
     end: int
     opcodes: Counter[str]
     classes: Counter[str]
-
-    @functools.cached_property
-    def split(self) -> tuple[list[Segment], list[Step]]:
-        """What the waves may run in step, and the rest."""
-        count = next((n for n, step in enumerate(self.steps) if _shows_order(step[2])), len(self.steps))
-        runs = [
-            (key, list(steps)) for key, steps in itertools.groupby(self.steps[:count], lambda step: step[2].lanewise)
-        ]
-        segments = [Segment(key, functools.reduce(int.__or__, [step[0] for step in run]), run) for key, run in runs]
-        return segments, self.steps[count:]
 
 
 class Program:
@@ -91,14 +98,26 @@ class Program:
             raise UnsupportedError("the wave ran outside the code")
         end = self._ends[start]
         operations = [isa.decode(instruction, self._context) for instruction in self.listing.instructions[start:end]]
-        steps = [
-            (op.reads if op.queue else op.reads | op.writes, op.run, op)
-            for op in operations
-            if op.run is not isa.nothing
-        ]
+        doing = (op for op in operations if op.run is not isa.nothing)
+        steps = [(op.reads if op.queue else op.reads | op.writes, op.run, op) for op in doing]
         opcodes, classes = Counter(op.instruction.opcode for op in operations), Counter(op.kind for op in operations)
-        self.blocks[start] = Block(operations, steps, end, opcodes, classes)
+        stores = [op for op in operations if op.stores and op.kind != "lds" and op.instruction.text[:7] != "scratch"]
+        seen = stores[0] if stores and self._loads_follow(start, start + operations.index(stores[0])) else None
+        count = next((n for n, (*_, op) in enumerate(steps) if op is seen or _talks(op)), len(steps))
+        self.blocks[start] = Block(operations, steps, _segments(steps[:count]), steps[count:], end, opcodes, classes)
         return self.blocks[start]
+
+    def _loads_follow(self, start: int, first: int) -> bool:
+        """Whether global memory may be read after instruction `first` of block `start`, before the next barrier."""
+        pending, reached = [(start, first)], set[int]()
+        for block, at in pending:
+            texts = [instruction.text for instruction in self.listing.instructions[at : self._ends[block]]]
+            if any(map(_MAY_LOAD.match, texts)):
+                return True
+            if not texts[-1].startswith("s_barrier"):
+                pending += [(successor, successor) for successor in set(self._successors(block)) - reached]
+                reached.update(self._successors(block))
+        return False
 
     def _successors(self, start: int) -> list[int]:
         end = self._ends[start]

@@ -104,6 +104,10 @@ class Races:
         else:
             self._early[region].append(access)
 
+    def minds_the_wave(self, read: Operation, region: "Region") -> bool:
+        """Otherwise the reads of a workgroup's waves may be noted as one."""
+        return region in self._written or read.kind in COPY_CLASSES
+
     def _store(self, w: "Wave", store: Access) -> None:
         w.unordered.stores[store.region].append(store)
         for copy in w.unordered.copies.get(store.region, ()):
@@ -213,5 +217,6 @@ def _races(
             exposed = places[inside & access.changed()]
             rivals = np.stack([writer[exposed], reader[exposed], other_reader[exposed]])
             writer[places[inside]] = changer[exposed] = number
-        for row, column in np.argwhere((owners[rivals] != owner) & (releases[rivals] > acquired[access.time])):
+        unordered = (owners[rivals] != owner) & (releases[rivals] > acquired[access.time])
+        for row, column in zip(*unordered.nonzero(), strict=True):
             yield accesses[rivals[row, column]], access, int(contested[exposed[column]])

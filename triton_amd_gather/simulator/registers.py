@@ -7,11 +7,14 @@ import numpy as np
 
 from .formats import DTYPES, Array
 
-EACH_LANE = (0, 1, 0)  # an axis over however many lanes a register file has
+EACH_LANE = (0, 1, 0)
 
 
 class View(NamedTuple):
-    """A typed window on the vector registers. Each axis is (length, step in lanes, step in bytes)."""
+    """A typed window on the vector registers. Each axis is (length, step in lanes, step in bytes).
+
+    A length of zero spans however many lanes the register file has.
+    """
 
     type: str
     byte: int
@@ -65,7 +68,8 @@ class RegisterFile(dict[int, Array]):
 
 @functools.lru_cache(maxsize=1024)
 def _geometry(axes: tuple[tuple[int, int, int], ...], lanes: int, pitch: int) -> tuple[tuple[int, ...], ...]:
-    return tuple(axis[0] or lanes for axis in axes), tuple(across * pitch + along for _, across, along in axes)
+    shape = tuple(length or lanes // across for length, across, _ in axes)
+    return shape, tuple(across * pitch + along for _, across, along in axes)
 
 
 @functools.lru_cache(maxsize=4096)

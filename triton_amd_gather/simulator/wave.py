@@ -2,7 +2,7 @@
 
 import functools
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -99,6 +99,11 @@ class Wave:
     def put_flags(self, write: Callable[["Wave", int], None], flags: Any) -> None:
         write(self, lane_bits(flags) & self.exec)
 
+    def count_matrix(self) -> None:
+        self.matrix += 1
+        if self.copies:
+            self.overlapped += 1
+
     def poll(self, operation: Operation, found: bytes) -> None:
         """An atomic or coherent load that keeps finding the same bytes is waiting for someone else to run."""
         last, repeats = self._polls.get(operation, (b"", 0))
@@ -116,7 +121,7 @@ class Wave:
         if self.costs is not None:
             self.costs.append((size, passes, None))
 
-    def issue(self, operation: Operation, accesses: tuple[Access, ...] = (), copied: int = -1) -> None:
+    def issue(self, operation: Operation, accesses: Sequence[Access] = (), copied: int = -1) -> None:
         """Queue a memory instruction. Its effect is applied at once, since any use before the wait is an error.
 
         `copied` is the size of a DMA.

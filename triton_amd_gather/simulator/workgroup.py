@@ -162,15 +162,16 @@ class Workgroup:
             start = min([wave.next for wave in waves])
             behind = [wave for wave in waves if wave.next == start]
             for wave in behind:
-                segments, wave.rest = self._enter(wave).split
+                block = self._enter(wave)
+                wave.rest = block.rest
             together = len(behind) == len(waves)
-            for lanewise, registers, steps in segments:
-                if lanewise and together and wide.can_run(registers):
+            for can_be_wide, registers, steps in block.segments:
+                if can_be_wide and together and wide.can_run(registers):
                     try:
                         for _, run, operation in steps:  # noqa: B007 - an error names the operation
                             run(wide)
                     except SimulatorError as error:
-                        raise located(error, self.program, self.position, 0, operation) from None
+                        raise located(error, self.program, self.position, wide.current, operation) from None
                 else:
                     for wave in behind:
                         self._run_steps(wave, steps)

@@ -28,5 +28,5 @@ def decode(instruction: Instruction, context: Context) -> Operation:
         def refuse(w: Wave) -> None:
             raise UnsupportedError(reason)
 
-        operation.run, operation.lanewise = refuse, False
+        operation.run, operation.together = refuse, False
     return operation

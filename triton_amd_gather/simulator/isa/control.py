@@ -201,6 +201,7 @@ def get_hardware_register(d: Decoder) -> Run:
     write = d.scalar_result(d.parse(d.texts[0]))
     if name in _MODE_REGISTERS:
         return lambda w: write(w, (w.mode & mask) >> offset)
-    if name.endswith("IB_STS2"):  # holds the cluster id, which is zero outside a cluster
+    # The cluster id is zero outside a cluster, and every workgroup runs on the first compute unit.
+    if name.endswith(("IB_STS2", "HW_ID", "HW_ID1", "XCC_ID")) or name in ("4", "23"):
         return lambda w: write(w, 0)
     raise UnsupportedError(f"the hardware register {name} is not modelled")

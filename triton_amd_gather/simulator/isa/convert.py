@@ -38,7 +38,7 @@ def _store(d: Decoder, kind: str, count: int, byte: int) -> Callable[[Wave, Arra
     return lambda w, values: write(w, np.ascontiguousarray(values, DTYPES[kind]).view(f"u{size}")[:, 0])
 
 
-@instruction(rf"v_cvt_(scalef32_)?(?:pk(\d*)_)?{_WIDE}_{_NARROW}", "valu", lanewise=True)
+@instruction(rf"v_cvt_(scalef32_)?(?:pk(\d*)_)?{_WIDE}_{_NARROW}", "valu", together=True)
 def widen(d: Decoder, scaled: str | None, packed: str | None, wide: str, narrow: str) -> Run:
     count, bits = 1 if packed is None else int(packed or 2), bits_of(narrow)
     size, select = count * bits // 8, d.numbers("op_sel", 3)
@@ -69,18 +69,18 @@ def widen_by_block_scale(d: Decoder, count: str, wide: str, narrow: str) -> Run:
     return run
 
 
-def _encode(values: Array, narrow: str, fnuz: bool, saturating: bool) -> Array:
+def _encode(values: Array, narrow: str, fnuz: bool, saturating: bool, infinity_too: bool) -> Array:
     """Round to nearest even. An overflow gives NaN or infinity, unless the mode asks to saturate."""
     dtype = narrow_dtype(narrow, fnuz)
     limit = float(ml_dtypes.finfo(dtype).max)
-    if bits_of(narrow) < 8:
+    if bits_of(narrow) < 8 or (saturating and infinity_too):
         values = np.clip(values, -limit, limit)
     elif saturating:
         values = np.where(np.isfinite(values), np.clip(values, -limit, limit), values)
     return pack(values.astype(np.float32).astype(dtype).view(np.uint8), bits_of(narrow))
 
 
-@instruction(rf"v_cvt_(scalef32_)?pk(\d*)_{_NARROW}_{_WIDE}", "valu", lanewise=True)
+@instruction(rf"v_cvt_(scalef32_)?pk(\d*)_{_NARROW}_{_WIDE}", "valu", together=True)
 def narrow_down(d: Decoder, scaled: str | None, packed: str, narrow: str, wide: str) -> Run:
     count, fnuz = int(packed or 2), d.machine.fnuz
     size, select = count * bits_of(narrow) // 8, d.numbers("op_sel", 4)
@@ -90,9 +90,11 @@ def narrow_down(d: Decoder, scaled: str | None, packed: str, narrow: str, wide: 
     else:
         sources = [d.source(d.operands[1], wide, n * DTYPES[wide].itemsize) for n in range(count)]
     scale, write = _scale(d, scaled), _store(d, "u8", size, byte)
+    # Triton's test_typeconvert_downcast_clamping counts on this on gfx950, and excepts gfx1250.
+    infinity_too = bool(scaled) and d.machine.gfx9
 
     def run(w: Wave) -> None:
         values = np.stack([source(w) for source in sources], 1).astype(np.float64) / scale(w)
-        write(w, _encode(values, narrow, fnuz, bool(w.mode & FP16_OVERFLOW_BIT)))
+        write(w, _encode(values, narrow, fnuz, bool(w.mode & FP16_OVERFLOW_BIT), infinity_too))
 
     return run

@@ -190,7 +190,7 @@ class Decoder:
         self.use(operand, write=True)
         if operand.file != "s":
             raise UnsupportedError(f"{operand.text} stands where a scalar register is needed")
-        self.operation.lanewise &= operand.index < EXEC
+        self.operation.together &= operand.index < EXEC
         return _scalar_writer(operand.index, operand.count)
 
     def lane_mask(self, operand: Operand) -> Read:
@@ -289,14 +289,14 @@ def with_signs(read: Read, kind: str, wrappers: tuple[str, ...]) -> Read:
 _BUILDERS: list[tuple[re.Pattern[str], str, bool, Builder]] = []
 
 
-def instruction(pattern: str, kind: str, lanewise: bool = False) -> Callable[[Builder], Builder]:
+def instruction(pattern: str, kind: str, together: bool = False) -> Callable[[Builder], Builder]:
     """Register a builder for the opcodes that match. It is given the decoder and the pattern's groups.
 
-    What a `lanewise` builder returns may use only the part of a wave that `WideWave` has too.
+    With `together`, what it returns must take a `WideWave` too.
     """
 
     def register(builder: Builder) -> Builder:
-        _BUILDERS.append((re.compile(pattern), kind, lanewise, builder))
+        _BUILDERS.append((re.compile(pattern), kind, together, builder))
         return builder
 
     return register
@@ -304,14 +304,14 @@ def instruction(pattern: str, kind: str, lanewise: bool = False) -> Callable[[Bu
 
 @functools.cache
 def _find(name: str) -> tuple[str, bool, Builder, tuple[str, ...]]:
-    for pattern, kind, lanewise, builder in _BUILDERS:
+    for pattern, kind, together, builder in _BUILDERS:
         if match := pattern.fullmatch(name):
-            return kind, lanewise, builder, match.groups()
+            return kind, together, builder, match.groups()
     raise UnsupportedError(f"unknown instruction {name}")
 
 
 def build(decoder: Decoder) -> Run:
-    decoder.operation.kind, decoder.operation.lanewise, builder, groups = _find(decoder.name)
+    decoder.operation.kind, decoder.operation.together, builder, groups = _find(decoder.name)
     run = builder(decoder, *groups)
     if decoder.modifiers:
         raise UnsupportedError(f"the modifier {', '.join(decoder.modifiers)} of {decoder.name} is not modelled")

@@ -8,10 +8,11 @@ import numpy as np
 
 from ..errors import UnsupportedError
 from ..formats import Array, pack, unpack
-from ..lds import ATOMIC, Span, lane_span
+from ..lds import ATOMIC, READ, Span, lane_span, wide_spans
+from ..lockstep import either
 from ..wave import Wave
 from .decoder import Decoder, Operand, Run, instruction
-from .transfer import DATA, Atomic, Data
+from .transfer import DATA, Atomic, Data, Deliver
 
 # (destination lane, its element) -> (source lane, its element), as in rocjitsu's ds_transpose.h.
 TRANSPOSES: dict[str, tuple[int, int, Callable[[Array, Array], tuple[Any, Any]]]] = {
@@ -46,13 +47,40 @@ def _locator(
     return locate
 
 
+def _reader_together(d: Decoder, offsets: tuple[int, ...], size: int, targets: list[Deliver]) -> Callable[[Any], bool]:
+    number, machine, operation = d.view(d.operands[1], "u32"), d.machine, d.operation
+
+    def run(wide: Any) -> bool:
+        registers, lds = wide.v[number].tobytes(), wide.waves[0].lds
+        found = [each for offset in offsets if (each := wide_spans(machine, registers, offset, size, False))]
+        if len(found) < len(offsets) or lds.cells:
+            return False
+        for w in wide.waves:
+            wide.current, accesses, passes = w.index, [], 0
+            for spans, _ in found:
+                span = spans[w.index]
+                accesses.append(lds.begin(w.index, operation, span, READ, None))
+                passes += span.passes
+                if span.conflicts:
+                    w.tally.bank_conflicts[operation] += span.conflicts
+            if w.costs is not None:
+                w.note(len(found) * w.lanes * size, passes)
+            w.issue(operation, accesses)
+        wide.current = 0
+        for n, (_, addresses) in enumerate(found):
+            targets[n](wide, None, lds.windows[size][addresses])
+        return True
+
+    return run
+
+
 def _offsets(d: Decoder, pair: str | None, stride64: str | None, size: int) -> tuple[int, ...]:
     if not pair:
         return (d.number("offset"),)
     return tuple(d.number(name) * size * (64 if stride64 else 1) for name in ("offset0", "offset1"))
 
 
-@instruction(rf"ds_(?:read|load)(2|_2addr)?(st64|_stride64)?_{DATA}", "lds")
+@instruction(rf"ds_(?:read|load)(2|_2addr)?(st64|_stride64)?_{DATA}", "lds", together=True)
 def load(d: Decoder, pair: str | None, stride64: str | None, name: str) -> Run:
     data, operation = Data(name), d.operation
     offsets = _offsets(d, pair, stride64, data.size)
@@ -69,7 +97,7 @@ def load(d: Decoder, pair: str | None, stride64: str | None, name: str) -> Run:
             targets[n](w, span.lanes, items)
         w.issue(operation, tuple(accesses))
 
-    return run
+    return either(run, _reader_together(d, offsets, data.size, targets))
 
 
 @functools.cache
@@ -80,10 +108,11 @@ def _transposition(name: str, lanes: int) -> Array:
     return np.asarray(lane * count + element)
 
 
-@instruction(rf"ds_(?:read|load)_({'|'.join(TRANSPOSES)})", "lds")
+@instruction(rf"ds_(?:read|load)_({'|'.join(TRANSPOSES)})", "lds", together=True)
 def load_transposed(d: Decoder, name: str) -> Run:
     (size, bits, _), operation = TRANSPOSES[name], d.operation
-    locate, order = _locator(d, d.operands[1], (d.number("offset"),), size, False), _transposition(name, d.lanes)
+    offsets, lanes = (d.number("offset"),), d.lanes
+    locate, order = _locator(d, d.operands[1], offsets, size, False), _transposition(name, lanes)
     target = d.block(d.operands[0], "u16" if bits == 16 else "u8", write=True)
 
     def run(w: Wave) -> None:
@@ -95,13 +124,15 @@ def load_transposed(d: Decoder, name: str) -> Run:
         if span.lanes is not None:
             raise UnsupportedError("a transposing LDS read needs every lane to be active")
         access, items = w.lds.read(w.index, operation, span)
-        if bits == 16:
-            w.v[target][...] = items.view(np.uint16).take(order)
-        else:
-            w.v[target][...] = pack(unpack(items.view(np.uint8), bits).take(order), bits)
+        deliver(w, None, items)
         w.issue(operation, (access,))
 
-    return run
+    def deliver(w: Wave, _: Array | None, items: Array) -> None:
+        fields = items.view(np.uint16) if bits == 16 else unpack(items.view(np.uint8), bits)
+        moved = fields.reshape(w.lanes // lanes, -1).take(order, 1).reshape(w.lanes, -1)
+        w.v[target][...] = moved if bits == 16 else pack(moved, bits)
+
+    return either(run, _reader_together(d, offsets, size, [deliver]))
 
 
 @instruction(rf"ds_(?:write|store)(2|_2addr)?(st64|_stride64)?_{DATA}", "lds")

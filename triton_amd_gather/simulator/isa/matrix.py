@@ -20,7 +20,7 @@ _SCALE_FORMATS = {"MATRIX_SCALE_FMT_E8": "e8m0", "MATRIX_SCALE_FMT_E4M3": "fp8"}
 
 
 def _factor(d: Decoder, operand: Operand, kind: str, rows: int, depth: int, blocks: int = 1, turn: int = 0) -> Read:
-    """Reads A or B as [row, k], or with several blocks as [block, row, k].
+    """Reads A or B as [wave, block, row, k].
 
     `turn` is how many k a lane group holds in a row; by default all of its own.
     """
@@ -28,8 +28,8 @@ def _factor(d: Decoder, operand: Operand, kind: str, rows: int, depth: int, bloc
     groups, bits = d.lanes // (rows * blocks), bits_of(stored)
     each = depth // groups
     turn = min(turn or each, each)
-    turn_bytes, shape = turn * bits // 8, (blocks, rows, depth)[blocks == 1 :]
-    axes = (blocks, rows, 0), (rows, 1, 0), (each // turn, 0, turn_bytes), (groups, rows * blocks, 0)
+    turn_bytes, shape = turn * bits // 8, (-1, blocks, rows, depth)
+    axes = (0, d.lanes, 0), (blocks, rows, 0), (rows, 1, 0), (each // turn, 0, turn_bytes), (groups, rows * blocks, 0)
     number = d.view(operand, f"raw{turn_bytes}", 0, axes)
     if kind == "xf32":  # keeps ten bits of mantissa
         return lambda w: (w.v[number].copy().view(np.uint32) & 0xFFFFE000).view(np.float32).reshape(shape)
@@ -47,9 +47,8 @@ def _decoder(kind: str, fnuz: bool, shape: tuple[int, ...]) -> Callable[[bytes],
 
     @functools.lru_cache(maxsize=32)  # a fragment serves several instructions in a row
     def decode(data: bytes) -> Array:
-        if bits >= 8:
-            return values.take(np.ndarray(shape, unit, data))
-        return values.take(unpack(np.frombuffer(data, unit), bits)).reshape(shape)
+        fields = np.frombuffer(data, unit)
+        return values.take(fields if bits >= 8 else unpack(fields, bits)).reshape(shape)
 
     return decode
 
@@ -78,20 +77,18 @@ def _accumulate(d: Decoder, a: Read, b: Read, result: str, start: str, side: int
     integer, clamp = result == "i32", d.flag("clamp")
 
     def run(w: Wave) -> None:
-        total = (a(w).dot(b(w).T) if blocks == 1 else a(w) @ b(w).swapaxes(-1, -2)).take(order)
-        total += addend(w).copy().view(start_dtype) if in_registers else addend(w)[0]
+        total = (a(w) @ b(w).swapaxes(2, 3)).reshape(-1, len(order)).take(order, 1).reshape(w.lanes, -1)
+        total += addend(w).copy().view(start_dtype).reshape(w.lanes, -1) if in_registers else addend(w)[:, None]
         if integer:
             total = saturate(total, "i32") if clamp else total.astype(np.int64)
-        w.v[target][...] = total.astype(dtype, copy=False).view(raw_dtype)
-        w.matrix += 1
-        if w.copies:
-            w.overlapped += 1
+        w.v[target][...] = total.astype(dtype, copy=False).ravel().view(raw_dtype)
+        w.count_matrix()
 
     return run
 
 
 def _scaled(factor: Read, scales: Read) -> Read:
-    """`scales` gives [row, block of k]. The product is taken in fp64, where no scale can overflow."""
+    """`scales` gives [wave, row, block of k]. The product is taken in fp64, where no scale can overflow."""
 
     def read(w: Wave) -> Array:
         values, scale = factor(w), scales(w).astype(np.float64)
@@ -101,7 +98,9 @@ def _scaled(factor: Read, scales: Read) -> Read:
 
 
 @instruction(
-    r"v_mfma_(f32|i32|f64)_(\d+)x\d+x(\d+)(?:_\d+b)?_?(f16|bf16|f32|xf32|f64|i8|[fb][pf]8_[fb][pf]8)(?:_1k)?", "matrix"
+    r"v_mfma_(f32|i32|f64)_(\d+)x\d+x(\d+)(?:_\d+b)?_?(f16|bf16|f32|xf32|f64|i8|[fb][pf]8_[fb][pf]8)(?:_1k)?",
+    "matrix",
+    together=True,
 )
 def mfma(d: Decoder, result: str, side: str, k: str, kinds: str) -> Run:
     rows, depth = int(side), int(k)
@@ -124,17 +123,17 @@ def mfma(d: Decoder, result: str, side: str, k: str, kinds: str) -> Run:
 
 
 def _of_blocks(factor: Read, blocks: Array) -> Read:
-    return lambda w: factor(w).take(blocks, 0)
+    return lambda w: factor(w).take(blocks, 1)
 
 
 def _mfma_scales(d: Decoder, operand: Operand, byte: int, rows: int) -> Read:
     """Each lane holds the scale of one row for 32 k. An inline float constant gives its exponent."""
     read, powers = d.raw_source(operand, "u32"), values_of("e8m0")
-    shift = 23 if "." in operand.text else 8 * byte
-    return lambda w: powers.take(read(w) >> shift & 255).reshape(-1, rows).T
+    shift, groups = 23 if "." in operand.text else 8 * byte, d.lanes // rows
+    return lambda w: powers.take(read(w) >> shift & 255).reshape(-1, groups, rows).swapaxes(1, 2)
 
 
-@instruction(r"v_mfma_(scale_)?f32_(\d+)x\d+x(\d+)_f8f6f4", "matrix")
+@instruction(r"v_mfma_(scale_)?f32_(\d+)x\d+x(\d+)_f8f6f4", "matrix", together=True)
 def mfma_any_format(d: Decoder, scaled: str | None, side: str, k: str) -> Run:
     rows, depth, factors = int(side), int(k), []
     low, high = d.numbers("op_sel", 2), d.numbers("op_sel_hi", 2)
@@ -147,7 +146,11 @@ def mfma_any_format(d: Decoder, scaled: str | None, side: str, k: str) -> Run:
     return _accumulate(d, factors[0], factors[1], "f32", "f32", rows)
 
 
-@instruction(r"v_wmma_(f32|f16|bf16|bf16f32|i32|f64)_16x16x(\d+)_(f16|bf16|f32|f64|iu8|[fb][pf]8_[fb][pf]8)", "matrix")
+@instruction(
+    r"v_wmma_(f32|f16|bf16|bf16f32|i32|f64)_16x16x(\d+)_(f16|bf16|f32|f64|iu8|[fb][pf]8_[fb][pf]8)",
+    "matrix",
+    together=True,
+)
 def wmma(d: Decoder, result: str, k: str, kinds: str) -> Run:
     d.ignore("matrix_a_reuse", "matrix_b_reuse")
     names = kinds.split("_") * 2
@@ -167,18 +170,18 @@ def _wmma_scales(d: Decoder, operand: Operand, side: str, count: int, rows: int)
     values, read = values_of(_SCALE_FORMATS[name]), d.raw_source(operand, f"u{8 * count}")
     if operand.file != "v":  # a scalar's low byte serves every k, and the constant 0 means no scaling
         unscaled = operand.text == "0"
-        return lambda w: np.full((rows, 1), 1 if unscaled else values[read(w)[0] & 255])
-    return lambda w: values.take(read(w)[first : first + rows].copy().view(np.uint8).reshape(rows, count))
+        return lambda w: (np.ones(w.lanes) if unscaled else values[read(w) & 255])[::32, None, None]
+    return lambda w: values.take(read(w).copy().view(np.uint8).reshape(-1, 32, count)[:, first : first + rows])
 
 
 def _stacked(d: Decoder, operand: Operand) -> Read:
     """32 rows of fp4 are two fragments of 16, one after the other in the registers."""
     halves = [replace(operand, index=operand.index + 8 * n, count=8) for n in (0, 1)]
     low, high = (_factor(d, half, "fp4", 16, 128, turn=32) for half in halves)
-    return lambda w: np.stack([low(w), high(w)])
+    return lambda w: np.concatenate([low(w), high(w)], 1)
 
 
-@instruction(r"v_wmma_(?:scale(16|)_)?f32_(16|32)x16x128_(f8f6f4|f4)", "matrix")
+@instruction(r"v_wmma_(?:scale(16|)_)?f32_(16|32)x16x128_(f8f6f4|f4)", "matrix", together=True)
 def wmma_any_format(d: Decoder, scale_block: str | None, height: str, formats: str) -> Run:
     d.ignore("matrix_a_reuse", "matrix_b_reuse")
     factors = []

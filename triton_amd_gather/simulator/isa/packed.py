@@ -42,20 +42,20 @@ def _pair(d: Decoder, entry: Arithmetic, low_sources: list[Read], high_sources: 
     return run
 
 
-@instruction(r"v_pk_mov_b32", "valu", lanewise=True)
+@instruction(r"v_pk_mov_b32", "valu", together=True)
 def move(d: Decoder) -> Run:
     low, high = _halves(d, d.operands[1:], ("u32", "u32"))[0]
     return _pair(d, Arithmetic("u32", ("u32",), np.copy), [low], [high])
 
 
-@instruction(f"v_pk_({'|'.join(OPERATIONS)})", "valu", lanewise=True)
+@instruction(f"v_pk_({'|'.join(OPERATIONS)})", "valu", together=True)
 def arithmetic(d: Decoder, name: str) -> Run:
     entry = with_output_modifiers(d, OPERATIONS[name])
     operands = [*d.operands[1:], d.operands[0]][: len(entry.sources)]
     return _pair(d, entry, *_halves(d, operands, entry.sources))
 
 
-@instruction(r"v_(?:fma|mad)_mix(lo|hi|)_(f32|f16|bf16)(_bf16)?", "valu", lanewise=True)
+@instruction(r"v_(?:fma|mad)_mix(lo|hi|)_(f32|f16|bf16)(_bf16)?", "valu", together=True)
 def mixed(d: Decoder, half: str, result: str, from_bf16: str | None) -> Run:
     """op_sel_hi marks the 16-bit sources, and op_sel picks their half."""
     narrow = "bf16" if from_bf16 or result == "bf16" else "f16"
@@ -70,7 +70,7 @@ def mixed(d: Decoder, half: str, result: str, from_bf16: str | None) -> Run:
     return lambda w: write(w, entry.evaluate(w, [source(w) for source in sources]))
 
 
-@instruction(r"v_dot2(?:c|acc)?_(f32|i32|u32)_(f16|bf16|i16|u16)", "valu", lanewise=True)
+@instruction(r"v_dot2(?:c|acc)?_(f32|i32|u32)_(f16|bf16|i16|u16)", "valu", together=True)
 def dot_of_halves(d: Decoder, result: str, kind: str) -> Run:
     operands = [*d.operands[1:], d.operands[0]][:3]
     negate_sum = d.modifiers.get("neg_lo", "").endswith(",1]") and d.modifiers["neg_lo"].count(",") == 2
@@ -86,7 +86,7 @@ def dot_of_halves(d: Decoder, result: str, kind: str) -> Run:
     return run
 
 
-@instruction(r"v_dot[48]c?_(i32|u32)_(i|u|iu)(8|4)", "valu", lanewise=True)
+@instruction(r"v_dot[48]c?_(i32|u32)_(i|u|iu)(8|4)", "valu", together=True)
 def dot_of_fields(d: Decoder, result: str, sign: str, width: str) -> Run:
     bits = int(width)
     operands = [*d.operands[1:], d.operands[0]][:3]

@@ -31,7 +31,7 @@ class Lanewise:
         ]
         self.dpp = Dpp(d) if d.encoding == "_dpp" else None
         if self.dpp:
-            d.operation.lanewise = False
+            d.operation.together = False
             self.sources[0] = self.dpp.source(self.sources[0])
 
     def _sdwa_source(self, operand: Operand, kind: str, position: int) -> Read:
@@ -119,13 +119,13 @@ def _lanewise(d: Decoder, entry: Arithmetic) -> Run:
     return _apply(with_output_modifiers(d, entry), lanewise.sources, lanewise.result(entry.result, has_op_sel))
 
 
-@instruction(f"v_({'|'.join(OPERATIONS)})", "valu", lanewise=True)
+@instruction(f"v_({'|'.join(OPERATIONS)})", "valu", together=True)
 def arithmetic(d: Decoder, name: str) -> Run:
-    d.operation.lanewise = not name.startswith("mbcnt")
+    d.operation.together = not name.startswith("mbcnt")
     return _lanewise(d, OPERATIONS[name])
 
 
-@instruction(r"v_bitop([23])_b(16|32)", "valu", lanewise=True)
+@instruction(r"v_bitop([23])_b(16|32)", "valu", together=True)
 def truth_table(d: Decoder, inputs: str, bits: str) -> Run:
     """Bit 4a + 2b + c of the table is the result. With two inputs, c is zero."""
     table, count = d.number("bitop3"), int(inputs)
@@ -145,7 +145,7 @@ def truth_table(d: Decoder, inputs: str, bits: str) -> Run:
     return _lanewise(d, Arithmetic(f"u{bits}", (f"u{bits}",) * count, function))
 
 
-@instruction(r"v_cndmask_b(16|32)", "valu", lanewise=True)
+@instruction(r"v_cndmask_b(16|32)", "valu", together=True)
 def select(d: Decoder, bits: str) -> Run:
     kind = f"u{bits}"
     lanewise = Lanewise(d, d.operands[1:3], (kind, kind))
@@ -154,7 +154,7 @@ def select(d: Decoder, bits: str) -> Run:
     return lambda w: write(w, np.where(condition(w), on(w), off(w)))
 
 
-@instruction(r"v_cmp(x?)_([a-z]+)_([iuf](?:16|32|64))", "valu", lanewise=True)
+@instruction(r"v_cmp(x?)_([a-z]+)_([iuf](?:16|32|64))", "valu", together=True)
 def compare(d: Decoder, to_exec: str, relation: str, kind: str) -> Run:
     test = float_class if relation == "class" else float_comparison(relation)
     second = kind if relation != "class" else "u16" if kind == "f16" else "u32"
@@ -186,7 +186,7 @@ def _with_flag(d: Decoder, kinds: tuple[str, ...], result: str, function: Callab
     return run
 
 
-@instruction(r"v_(add|sub)[cb]?(rev)?_co(?:_ci)?_u32", "valu", lanewise=True)
+@instruction(r"v_(add|sub)[cb]?(rev)?_co(?:_ci)?_u32", "valu", together=True)
 def with_carry(d: Decoder, action: str, reverse: str | None) -> Run:
     clamp = d.flag("clamp")
 
@@ -198,7 +198,7 @@ def with_carry(d: Decoder, action: str, reverse: str | None) -> Run:
     return _with_flag(d, ("u32", "u32"), "u32", function)
 
 
-@instruction(r"v_mad(?:_co)?_([iu])64_[iu]32", "valu", lanewise=True)
+@instruction(r"v_mad(?:_co)?_([iu])64_[iu]32", "valu", together=True)
 def wide_multiply_add(d: Decoder, sign: str) -> Run:
     def function(a: Array, b: Array, c: Array) -> tuple[Any, Any]:
         product = a.astype(c.dtype) * b
@@ -209,12 +209,12 @@ def wide_multiply_add(d: Decoder, sign: str) -> Run:
     return _with_flag(d, (f"{sign}32", f"{sign}32", f"{sign}64"), f"{sign}64", function)
 
 
-@instruction(r"v_div_scale_(f32|f64)", "valu", lanewise=True)
+@instruction(r"v_div_scale_(f32|f64)", "valu", together=True)
 def divide_scale(d: Decoder, kind: str) -> Run:
     return _with_flag(d, (kind,) * 3, kind, lambda value, *_: (value, np.zeros(len(value), bool)))
 
 
-@instruction(r"v_swap_b(16|32)", "valu", lanewise=True)
+@instruction(r"v_swap_b(16|32)", "valu", together=True)
 def swap(d: Decoder, bits: str) -> Run:
     read_a, read_b = (d.source(operand, f"u{bits}") for operand in d.operands)
     write_a, write_b = (d.result(operand, f"u{bits}") for operand in d.operands)
@@ -238,7 +238,7 @@ def dual(operation: Operation, context: Context) -> Run:
         operation.writes |= half.writes
     operation.kind = "valu"
     (first, x, decoder), (second, y, _) = halves
-    operation.lanewise = x.lanewise and y.lanewise
+    operation.together = x.together and y.together
     if not x.writes & y.reads:
         return lambda w: (first(w), second(w))
     number = decoder.block(decoder.operands[0], "u32")

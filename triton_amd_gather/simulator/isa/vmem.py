@@ -7,7 +7,8 @@ import numpy as np
 
 from ..errors import HazardError, UnsupportedError
 from ..formats import DTYPES, POISON, Array
-from ..lds import lane_span, slot_span
+from ..lds import Span, lane_span, slot_span, wide_spans
+from ..lockstep import WideWave, either
 from ..memory import SCRATCH_BASE
 from ..wave import M0, Wave
 from .decoder import Decoder, Operand, Run, instruction
@@ -52,6 +53,41 @@ class Addressing:
             return offsets.astype(np.int64) + (start + moved + self.immediate), _whole(active, size), False
         offsets = (offsets + np.uint32(self.immediate) if self.immediate else offsets).astype(np.int64)
         return offsets + (start + moved), _in_range(offsets, limit - moved, active, size), False
+
+    def gather_together(self, wide: Any) -> tuple[Array, list[int]] | None:
+        """Every lane's item, and how many of each wave's are in range. None if one is cut, or they span tensors."""
+        if self.space not in ("global", "buffer"):
+            return None
+        waves, size, lanes = wide.waves, self.size, wide.waves[0].lanes
+        offsets, bases, inside = self.offsets(wide).astype(np.int64), list(map(self.base, waves)), None
+        if self.resource:
+            starts, limits = zip(*map(self.resource, waves), strict=True)
+            rooms = [limit - base - self.immediate for limit, base in zip(limits, bases, strict=True)]
+            highest = offsets.item(offsets.argmax())
+            if SCRATCH_BASE in starts or highest + self.immediate >> 32:
+                return None
+            if highest + size > min(rooms):
+                room = _by_wave(rooms, lanes)
+                inside = offsets <= room - size
+                if inside.tobytes() != (offsets < room).tobytes():
+                    return None
+            bases = [base + start for base, start in zip(bases, starts, strict=True)]
+        addresses = (offsets if self.scale == 1 else offsets * self.scale) + (_by_wave(bases, lanes) + self.immediate)
+        counts = [lanes] * len(waves)
+        if inside is not None:
+            flags, addresses = inside.tobytes(), addresses[inside]
+            counts = [flags.count(1, at, at + lanes) for at in range(0, len(flags), lanes)]
+        items = waves[0].memory.read_together(waves, counts, self.operation, addresses, size)
+        if items is None:
+            return None
+        if inside is not None:
+            found, items = items, np.zeros(wide.lanes, items.dtype)
+            items[inside] = found
+        return items, counts
+
+
+def _by_wave(values: list[int], lanes: int) -> Any:
+    return values[0] if values.count(values[0]) == len(values) else np.array(values, np.int64).repeat(lanes)
 
 
 def _whole(active: Array | None, size: int) -> Pieces:
@@ -131,7 +167,7 @@ def _note(w: Wave, addresses: Array, pieces: Pieces, size: int) -> None:
         w.note_global(parts[0] if len(parts) == 1 else np.concatenate(parts), size)
 
 
-@instruction(rf"(global|flat|buffer|scratch)_load_(lds_)?{DATA}", "vmem")
+@instruction(rf"(global|flat|buffer|scratch)_load_(lds_)?{DATA}", "vmem", together=True)
 def load(d: Decoder, space: str, to_lds: str | None, name: str) -> Run:
     data, operation = Data(name), d.operation
     operation.queue = "vm"
@@ -146,7 +182,21 @@ def load(d: Decoder, space: str, to_lds: str | None, name: str) -> Run:
         w.issue(operation)
         deliver(w, w.active, items)
 
-    return run
+    def run_together(wide: Any) -> bool:
+        if found := where.gather_together(wide):
+            for w in wide.singly():
+                w.issue(operation)
+            deliver(wide, None, found[0])
+        return bool(found)
+
+    return either(run, run_together)
+
+
+def _copy_together(wide: WideWave, where: Addressing, spans: list[Span]) -> bool:
+    if found := where.gather_together(wide):
+        for w, span, items, count in zip(wide.singly(), spans, found[0].reshape(len(spans), -1), found[1], strict=True):
+            w.issue(where.operation, (w.lds.write(w.index, where.operation, span, items),), count * where.size)
+    return bool(found)
 
 
 def _load_to_slots(d: Decoder, where: Addressing, data: Data) -> Run:
@@ -168,7 +218,12 @@ def _load_to_slots(d: Decoder, where: Addressing, data: Data) -> Run:
         span = slot_span(w.s[M0] + where.immediate, w.exec, slot)
         w.issue(operation, (w.lds.write(w.index, operation, span, items),), moved)
 
-    return run
+    def run_together(wide: WideWave) -> bool:
+        if data.size != slot:
+            return False
+        return _copy_together(wide, where, [slot_span(w.s[M0] + where.immediate, w.exec, slot) for w in wide.waves])
+
+    return either(run, run_together)
 
 
 @instruction(rf"(global|flat|buffer|scratch)_store_{DATA}", "vmem")
@@ -220,7 +275,7 @@ def atomic(d: Decoder, space: str, name: str) -> Run:
     return run
 
 
-@instruction(r"global_(load_async_to|store_async_from)_lds_b(8|32|64|128)", "lds_dma")
+@instruction(r"global_(load_async_to|store_async_from)_lds_b(8|32|64|128)", "lds_dma", together=True)
 def async_copy(d: Decoder, direction: str, bits: str) -> Run:
     """gfx1250: each lane gives both addresses, and the immediate moves both."""
     operation, operands, size, machine = d.operation, list(d.operands), int(bits) // 8, d.machine
@@ -239,4 +294,9 @@ def async_copy(d: Decoder, direction: str, bits: str) -> Run:
             access = w.lds.write(w.index, operation, span, _gather(w, where, active)[0])
         w.issue(operation, (access,), len(span.addresses) * size)
 
-    return run
+    def run_together(wide: WideWave) -> bool:
+        registers = wide.v[lds_address].tobytes()
+        found = not operation.stores and wide_spans(machine, registers, where.immediate, size, True)
+        return bool(found and _copy_together(wide, where, found[0]))
+
+    return either(run, run_together)
