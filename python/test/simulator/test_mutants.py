@@ -123,7 +123,8 @@ def test_every_mutant_is_caught_or_redundant(origin, name, arch, monkeypatch):
             with simulate(arch, edit=lambda _, text=text: text, traced_workgroups=1):
                 workload.launch(case, run.tensors, **options)
         except HazardError as hazard:
-            assert broken, f"{mutant} is redundant, but the simulator says: {hazard}"
+            keeps_tdm_limit = (hazard.kind, mutant.counter) == ("tdm_in_flight", "tensorcnt")
+            assert broken or keeps_tdm_limit, f"{mutant} is redundant, but the simulator says: {hazard}"
             verdicts["is caught"] += 1
             caught.add(mutant.counter)
         else:

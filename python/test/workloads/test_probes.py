@@ -11,7 +11,7 @@ from triton_amd_gather.workloads.probes import PROBES
 
 def run_probe(name, arch):
     assert arch in PROBES[name].archs
-    with tag.simulate(arch) as sim:
+    with tag.simulate(arch, wave_order="reverse") as sim:  # one wave at a time, as `loads` expects
         run = PROBES[name].workload.run(gather_mode="force")
     run.check()
     return run, sim.launches[-1]
@@ -78,8 +78,8 @@ def test_tdm_probe_fails_if_nothing_writes_the_zeros(name, monkeypatch):
     """So the zeros in its result are TDM's, not those of a fill that the lowering added."""
     fetch = tdm._fetch
 
-    def fetch_with_junk(wave, tile, addresses):
-        data = fetch(wave, tile, addresses).copy().reshape(tile.rows, -1)
+    def fetch_with_junk(wave, operation, tile, addresses):
+        data = fetch(wave, operation, tile, addresses).copy().reshape(tile.rows, -1)
         if tile.rows > 1:  # not a vector of indices
             data[:, tile.valid_bytes :] = data[len(addresses) :] = 0x3C
         return data.ravel()
@@ -91,14 +91,16 @@ def test_tdm_probe_fails_if_nothing_writes_the_zeros(name, monkeypatch):
 
 @pytest.fixture
 def loads(monkeypatch):
-    """Every vector load that is executed, by mechanism."""
-    seen, gather = {"lds_dma": [], "register": []}, vmem._gather
+    """Every vector load that is executed, by class."""
+    seen, gather = {"lds_dma": [], "vmem": []}, vmem._gather
 
-    def record(wave, where, active, mechanism):
+    def record(wave, where, active):
         records = where.resource(wave)[1] if where.resource else None
         lanes = wave.lanes if active is None else active.sum()
-        seen[mechanism].append(SimpleNamespace(offsets=where.offsets(wave).copy(), records=records, lanes=lanes))
-        return gather(wave, where, active, mechanism)
+        seen[where.operation.kind].append(
+            SimpleNamespace(offsets=where.offsets(wave).copy(), records=records, lanes=lanes)
+        )
+        return gather(wave, where, active)
 
     monkeypatch.setattr(vmem, "_gather", record)
     return seen
@@ -122,7 +124,7 @@ def test_gfx9_probe(name, arch, loads):
 @pytest.mark.parametrize("arch", ["gfx950", "gfx1250"])
 def test_a_masked_index_is_out_of_its_buffers_range(arch, loads):
     run_probe("masked_index_load", arch)
-    high = [d for d in loads["register"] if d.records and (d.offsets >= 2**31).all()]
+    high = [d for d in loads["vmem"] if d.records and (d.offsets >= 2**31).all()]
     assert any(0 < (d.offsets >= d.records).sum() < len(d.offsets) for d in high)
 
 
