@@ -58,7 +58,7 @@ class Comparer:
             self._write({"unfinished": call.kernel.metadata.name})
 
     def _compare(self, call: Call) -> dict[str, Any]:
-        record = describe(call.kernel) | {"grid": call.grid, "workgroups_compared": 0, "errors": {}, "times": None}
+        record: dict[str, Any] = describe(call.kernel) | {"grid": call.grid, "workgroups_compared": 0, "errors": {}, "times": None}
         record |= {"result": "not compared", "largest_difference": None, "differing": []}
         record["source"] = sources_of(call.kernel.src).origin
         del record["mode"]

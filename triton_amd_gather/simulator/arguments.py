@@ -36,9 +36,11 @@ def _on_host(name: str, tensor: Any) -> Storage:
 
 
 def _address(name: str, value: Any) -> Argument:
-    if value is None or isinstance(value, int):
+    if value is None:
+        return bytes(8)
+    if isinstance(value, int):
         tensor = tensor_at(value) if value else None
-        return _scalar("u64", value or 0) if tensor is None else Pointer(name, _on_host(name, tensor), value, 0)
+        return _scalar("u64", value) if tensor is None else Pointer(name, _on_host(name, tensor), value, 0)
     pointer = pointer_to(name, value)
     return pointer if pointer.address or is_tensor(value) else bytes(8)
 

@@ -50,6 +50,7 @@ def _patches(driver: Any) -> Iterator[tuple[object, str, object]]:
     generator = torch.Generator
     yield _stand_in(torch, "Generator", lambda device="cpu": generator(_on_cpu(device)))
     yield _stand_in(driver, "get_active_torch_device", _giving(_GPU))
+    yield driver, "get_current_device", _giving(0)
     load, default_to = torch.load, DeviceContext.__init__
     yield _stand_in(torch, "load", lambda file, map_location=None, *rest, **more: load(file, "cpu", *rest, **more))
     yield DeviceContext, "__init__", lambda context, device: default_to(context, _on_cpu(device))

@@ -20,6 +20,7 @@ from triton.backends.driver import DriverBase
 from triton.runtime.driver import driver
 from triton.runtime.errors import OutOfResources
 
+from ..archs import without_features
 from .sources import Sources, sources_of
 
 _MAX_THREADS = 1024
@@ -118,7 +119,9 @@ class SimulatedDriver(DriverBase):  # type: ignore[misc]
         return False
 
     def get_current_target(self) -> GPUTarget:
-        return GPUTarget("hip", self.device.arch, self.device.warp_size)
+        return GPUTarget(
+            "hip", without_features(knobs.runtime.override_arch or self.device.arch), self.device.warp_size
+        )
 
     def get_current_device(self) -> int:
         """The JIT caches kernels by device, so each architecture has a number that no real device has."""
