@@ -3,12 +3,14 @@
 pytest loads this file in every run, so without the option it must change nothing, and import neither torch nor Triton.
 """
 
+from __future__ import annotations  # an old pytest lacks some of the types
+
 import contextlib
 from typing import Any
 
 import pytest
 
-_RUN = pytest.StashKey[object]()
+_SUITE = "amd-simulate"
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -25,7 +27,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 def _start(config: pytest.Config, options: Any) -> None:
-    if getattr(options, "amd_simulate", None) is None or _RUN in config.stash:
+    if getattr(options, "amd_simulate", None) is None or config.pluginmanager.has_plugin(_SUITE):
         return
     if not options.amd_max_instructions > 0:
         raise pytest.UsageError("--amd-max-instructions must be positive")
@@ -35,12 +37,12 @@ def _start(config: pytest.Config, options: Any) -> None:
         from .compat.versions import require_triton
 
         require_triton()
-        from .simulated_suite import SimulatedSuite
+        from .tooling.simulated_suite import SimulatedSuite
 
         suite = SimulatedSuite(stack, options.amd_simulate, options.amd_max_instructions, options.amd_allow_races)
     except (ImportError, RuntimeError, ValueError) as error:
         raise pytest.UsageError(f"--amd-simulate: {error}") from None
-    config.stash[_RUN] = config.pluginmanager.register(suite)
+    config.pluginmanager.register(suite, _SUITE)
 
 
 def pytest_load_initial_conftests(early_config: pytest.Config) -> None:

@@ -48,6 +48,12 @@ def test_passes():
     torch.cuda.current_stream().synchronize()
     assert x.grad.tolist() == operator(x.detach()).cpu().tolist() == [0, 1, 2, 3]
 
+def test_a_move_is_a_copy():
+    host, zeros = torch.zeros(4), torch.zeros(4, device="cuda") * 2
+    before = zeros.cpu()
+    numbered(host.to(DEVICE)), numbered(host.cuda()), numbered(zeros.to("cuda").cuda())
+    assert (host.sum(), before.sum(), zeros.sum()) == (0, 0, 6)
+
 def test_overrun():
     numbered(torch.zeros(3).cuda())
 
@@ -76,7 +82,7 @@ def test_a_suite_written_for_a_gpu(tmp_path, xdist):
         pytest.skip("needs pytest-xdist")
     argv = "--amd-simulate", "gfx950", "--amd-max-instructions", "1e5", *["-n2"] * xdist
     status, out = run_pytest(tmp_path, *argv, conftest=CONFTEST, test_suite=SUITE)
-    assert status == 1 and "2 failed, 1 passed, 2 skipped" in out, out
+    assert status == 1 and "2 failed, 2 passed, 2 skipped" in out, out
     for hazard in ("access outside the tensors", "global race"):
         assert re.search(rf"test_suite.py:10: \S*HazardError: {hazard}", out), out
     assert re.search(r"SKIPPED .*test_suite.py:\d+: too large for the simulator", out)

@@ -18,12 +18,12 @@ from typing import Any
 from ..compat.archs import family
 from ..simulator import ARCHS
 from ..simulator.timing.parameters import REGIMES
-from . import environment
-from .bench_chart import save_chart
-from .comparison import BENCHMARKS, TILES, Comparison, Variant, compare
-from .options import architecture, output_file, select
-from .output import print_table, to_json
-from .status import FAILED, OK, CannotRunError, hush_triton
+from ..tooling import environment
+from ..tooling.bench_chart import save_chart
+from ..tooling.benchmarks import BENCHMARKS, TILES, Comparison, Variant, compare
+from ..tooling.options import architecture, output_file, select
+from ..tooling.output import print_table, to_json
+from ..tooling.status import FAILED, OK, CannotRunError, hush_triton
 
 _CHART_FORMATS = (".png", ".svg", ".pdf")
 _LEGEND = """\

@@ -13,13 +13,13 @@ from typing import Any
 from ..compat.archs import family
 from ..report import explain
 from ..simulator import ARCHS, HazardError, simulate
+from ..tooling import environment
+from ..tooling.options import architecture, output_file, select
+from ..tooling.output import summarize, to_json
+from ..tooling.status import FAILED, OK, CannotRunError
 from ..workloads import Run, Workload
 from ..workloads.conformance import CONFORMANCE
 from ..workloads.probes import PROBES
-from . import environment
-from .options import architecture, output_file, select
-from .output import summarize, to_json
-from .status import FAILED, OK, CannotRunError
 
 _NAMES = (*CONFORMANCE, *PROBES)
 

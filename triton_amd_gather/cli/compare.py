@@ -9,12 +9,12 @@ import math
 from statistics import geometric_mean
 
 from ..simulator import ARCHS
-from . import environment, scripts
-from .comparer import RESULTS
-from .options import architecture
-from .output import print_table, to_json
-from .scripts import Record, parse, shorten
-from .status import FAILED, OK, CannotRunError
+from ..tooling import environment, scripts
+from ..tooling.comparer import RESULTS
+from ..tooling.options import architecture
+from ..tooling.output import print_table, to_json
+from ..tooling.scripts import Record, parse, shorten
+from ..tooling.status import FAILED, OK, CannotRunError
 
 __all__ = ["add_arguments", "parse", "run"]
 

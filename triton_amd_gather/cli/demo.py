@@ -5,12 +5,12 @@ from collections.abc import Iterator
 
 from ..report import explain
 from ..simulator import ARCHS, HazardError
+from ..tooling import environment
+from ..tooling.measure import Counts, run_simulated, time_on_gpu
+from ..tooling.options import architecture
+from ..tooling.output import print_table, summarize
+from ..tooling.status import FAILED, OK
 from ..workloads import WORKLOADS
-from . import environment
-from .measure import Counts, run_simulated, time_on_gpu
-from .options import architecture
-from .output import print_table, summarize
-from .status import FAILED, OK
 
 _HEADERS = ("target", "mode", "rows move by", "loop instr.", "VGPRs", "LDS KiB", "overlap", "result")
 _MODES = ("off", "auto", "force")

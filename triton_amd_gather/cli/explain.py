@@ -9,11 +9,11 @@ import os
 
 from .. import modes
 from ..simulator import ARCHS
-from . import environment, scripts
-from .options import architecture
-from .output import print_table, to_json
-from .scripts import Record, parse, shorten
-from .status import FAILED, OK
+from ..tooling import environment, scripts
+from ..tooling.options import architecture
+from ..tooling.output import print_table, to_json
+from ..tooling.scripts import Record, parse, shorten
+from ..tooling.status import FAILED, OK
 
 __all__ = ["add_arguments", "parse", "run"]
 

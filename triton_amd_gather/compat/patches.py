@@ -48,6 +48,7 @@ def adds(target: str, by: str, why: str) -> Patch:
 
 
 _EXIT = "the process ends"
+_HOSTED = "`explain`, `compare` or `--amd-simulate` runs code that was written for a GPU"
 _AUTOTUNER = "torch._inductor.runtime.triton_heuristics:CachingAutotuner"
 _KERNEL = "torch._inductor.codegen.triton:TritonKernel"
 _CPU = "torch._dynamo.device_interface:CpuInterface"
@@ -108,14 +109,29 @@ SIMULATED_INDUCTOR = Group("`simulate` is entered", "it is left", "compat.torch.
     wraps("torch._inductor.runtime.benchmarking:Benchmarker.benchmark_cpu", "modelled_time", "the same"),
     wraps("torch._inductor.codegen.triton:TritonScheduling.benchmark_codegened_module", "copies_are_free", "the same"),
 ))
+SIMULATED_DRIVER = Group("`simulate` is entered", "it is left", "compat.triton.simulated_driver", (
+    wraps("triton.backends.amd.driver:HIPDriver.is_active", "also_if_simulated", "Triton's `is_hip()` asks this"),
+))
+CUDA_AUTOCAST = Group(_HOSTED, "it ends", "compat.torch.cuda_autocast", (
+    wraps("torch.amp.autocast_mode:autocast.__init__", "create_both", "tensors on the simulated GPU are the CPU's"),
+    wraps("torch.amp.autocast_mode:autocast.__enter__", "enter_both", "the same"),
+    wraps("torch.amp.autocast_mode:autocast.__exit__", "leave_both", "the same"),
+))
 # fmt: on
 
-GROUPS = (BACKEND, NEW_CALLS, GATHER, HASHES, LAUNCHES, INDUCTOR, LAUNCH_LOG, SIMULATED_INDUCTOR)
+GROUPS = (
+    BACKEND, NEW_CALLS, GATHER, HASHES, LAUNCHES, INDUCTOR, LAUNCH_LOG, SIMULATED_INDUCTOR, SIMULATED_DRIVER,
+    CUDA_AUTOCAST,
+)  # fmt: skip
 
 ELSEWHERE = (
     # what, by which module, when, why, until
     ("sys.meta_path, and the class of an awaited module's spec", "compat.imports", "a module is awaited",
      "to patch it without importing it", "no module is awaited"),
+    ("torch.cuda, torch.version, a torch function mode, and more", "compat.torch.cuda_on_cpu", _HOSTED,
+     "CPU tensors stand for a GPU's", "it ends"),
+    ("CompiledKernel._init_handles", "compat.triton.kernel_watch", "`explain` or `compare` runs a script",
+     "to see its launches", "it ends"),
 )  # fmt: skip
 """What is changed by other means than an attribute of a module or class."""
 

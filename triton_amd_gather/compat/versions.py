@@ -11,7 +11,7 @@ from .. import __version__
 
 SUPPORTED = ((3, 8), (3, 9))
 _INSTALL = "pip install 'triton>=3.8,<3.10'"
-_NOT_COMPILER = ("cli", "simulator", "workloads", "tooling", "pytest_plugin.py", "simulated_suite.py")
+_NOT_COMPILER = ("cli", "simulator", "workloads", "tooling", "pytest_plugin.py", "__main__.py")
 
 
 class UnsupportedTritonError(RuntimeError):

@@ -3,7 +3,8 @@ from typing import NamedTuple
 import pytest
 
 import triton_amd_gather as tag
-from triton_amd_gather.cli import environment, main, measure
+from triton_amd_gather.cli import main
+from triton_amd_gather.tooling import environment, measure
 
 
 class Finished(NamedTuple):

@@ -5,15 +5,15 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from triton_amd_gather.cli import comparison
-from triton_amd_gather.cli.comparison import BENCHMARKS, Benchmark
 from triton_amd_gather.simulator import simulate
+from triton_amd_gather.tooling import benchmarks
+from triton_amd_gather.tooling.benchmarks import BENCHMARKS, Benchmark
 from triton_amd_gather.workloads import PEERS, SHIPPED_TILES, WORKLOADS
 
 
 @pytest.fixture(autouse=True)
 def short_loops(monkeypatch):
-    monkeypatch.setattr(comparison, "TILES", 5)
+    monkeypatch.setattr(benchmarks, "TILES", 5)
 
 
 def test_table_json_and_chart_agree(cli):

@@ -9,9 +9,10 @@ import triton
 import triton.language as tl
 
 import triton_amd_gather as tag
-from triton_amd_gather.cli import compare, scripts, trials
-from triton_amd_gather.cli.comparer import Comparer
+from triton_amd_gather.cli import compare
 from triton_amd_gather.compat.triton.kernel_watch import watching
+from triton_amd_gather.tooling import scripts, trials
+from triton_amd_gather.tooling.comparer import Comparer
 
 
 @triton.jit

@@ -2,6 +2,9 @@ import json
 import runpy
 from pathlib import Path
 
+import pytest
+import torch
+
 import triton_amd_gather as tag
 
 KERNEL = """\
@@ -80,6 +83,31 @@ def test_a_script_that_fails_still_gets_its_sites(cli):
     status, out, err = cli("explain", "script.py", "--arch", "gfx950", "--compile-only")
     assert status == 1 and "\nscript.py:6" in out
     assert "AssertionError: the output was not written" in err and "--compile-only" in err and "runpy" not in err
+
+
+def test_a_cached_kernel_names_its_files_as_they_are_now(tmp_path):
+    inner = "import triton, triton.language as tl\n@triton.jit\ndef rows(T, I):\n"
+    inner += "    return tl.load(T + tl.load(I + tl.arange(0, 16))[:, None] * 32 + tl.arange(0, 32)[None, :])\n"
+    outer = "import triton, triton.language as tl\n@triton.jit\ndef total(T, I):\n    tl.store(T, tl.sum(rows(T, I)))\n"
+    for folder in (tmp_path / "before", tmp_path / "after"):
+        folder.mkdir()
+        (folder / "inner.py").write_text(inner)
+        (folder / "outer.py").write_text(outer)
+        rows = runpy.run_path(str(folder / "inner.py"))["rows"]
+        total = runpy.run_path(str(folder / "outer.py"), {"rows": rows})["total"]
+        with tag.simulate("gfx950"):
+            compiled = total[(1,)](torch.zeros(32), torch.zeros(16).int(), gather_mode="auto")
+            with pytest.raises(tag.HazardError) as caught:
+                total[(1,)](torch.zeros(32), torch.ones(16).int(), gather_mode="auto")
+        assert tag.explain(compiled)[0].location == caught.value.location == f"{folder / 'inner.py'}:4"
+    assert f'"{tmp_path / "after"}' not in compiled.asm["ttir"]
+
+
+@pytest.mark.slow
+def test_a_file_of_tests_is_sent_to_pytest(cli):
+    Path("test_it.py").write_text("def test_it():\n    pass\n")
+    status, _, err = cli("explain", "test_it.py", "--arch", "gfx950")
+    assert status == 2 and "-m pytest test_it.py" in err
 
 
 def test_a_script_that_does_not_parse_names_its_line(cli):

@@ -4,10 +4,11 @@ import contextlib
 import functools
 from collections.abc import Callable, Iterator
 from typing import Any
-from unittest import mock
 
 import torch
 from torch.utils._pytree import tree_leaves, tree_map
+
+from .. import patches
 
 # torch casts for more operators on a GPU than on the CPU (ATen/autocast_mode.h). Those not named here go to float32.
 _TO_LOWER = (
@@ -40,32 +41,31 @@ def _cast_only_on_gpu() -> list[str]:
     return [name[6:] for name in names("AutocastCUDA") if name.startswith("aten::") and not has(name, "AutocastCPU")]
 
 
+def create_both(
+    create: Callable[..., None], self: Any, device_type: str, dtype: Any = None, enabled: bool = True,
+    cache_enabled: Any = None,
+) -> None:  # fmt: skip
+    """A context for "cuda" sets the CPU's state too, so that a query about either device gets the same answer."""
+    create(self, device_type, dtype, enabled and device_type != "cuda", cache_enabled)  # or it would seek the device
+    if device_type == "cuda":
+        self._enabled, self.on_cpu = enabled, object.__new__(torch.autocast)
+        vars(self.on_cpu).update(vars(self), device="cpu", on_cpu=None)
+
+
+def enter_both(enter: Callable[..., Any], self: Any) -> Any:
+    if getattr(self, "on_cpu", None):
+        enter(self.on_cpu)
+    return enter(self)
+
+
+def leave_both(leave: Callable[..., Any], self: Any, *error: Any) -> Any:
+    leave(self, *error)
+    return bool(getattr(self, "on_cpu", None)) and leave(self.on_cpu, *error)
+
+
 @contextlib.contextmanager
 def autocast_on_cpu() -> Iterator[None]:
-    """A context for "cuda" sets the CPU's state too, so that a query about either device gets the same answer."""
-    create, enter, leave = torch.autocast.__init__, torch.autocast.__enter__, torch.autocast.__exit__
-
-    @functools.wraps(create)
-    def create_both(self: Any, device_type: str, dtype: Any = None, enabled: bool = True, cache_enabled: Any = None):  # type: ignore[no-untyped-def]
-        # Enabled from the start, it would look for the device.
-        create(self, device_type, dtype, enabled and device_type != "cuda", cache_enabled)
-        if device_type == "cuda":
-            self._enabled, self.on_cpu = enabled, object.__new__(torch.autocast)
-            vars(self.on_cpu).update(vars(self), device="cpu", on_cpu=None)
-
-    def enter_both(self: Any) -> Any:
-        if getattr(self, "on_cpu", None):
-            enter(self.on_cpu)
-        return enter(self)
-
-    def leave_both(self: Any, *error: Any) -> Any:
-        leave(self, *error)
-        return bool(getattr(self, "on_cpu", None)) and leave(self.on_cpu, *error)
-
-    with (
-        torch.library._scoped_library("aten", "IMPL") as library,
-        mock.patch.multiple(torch.autocast, __init__=create_both, __enter__=enter_both, __exit__=leave_both),
-    ):
+    with torch.library._scoped_library("aten", "IMPL") as library, patches.apply(patches.CUDA_AUTOCAST):
         for name in _cast_only_on_gpu():
             library.impl(name, _casting(*name.partition(".")[::2]), "AutocastCPU")
         yield

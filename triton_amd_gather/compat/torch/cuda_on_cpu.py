@@ -25,8 +25,13 @@ from ..archs import family
 from .cuda_autocast import autocast_on_cpu
 
 _GPU = torch.device("cuda", 0)
+_PLAIN = (torch.Tensor, torch.nn.Parameter)
 _VERSIONS = {"hip": torch.version.hip or "7.0.0", "cuda": None}
 _TOLD_THE_TRUTH = re.compile(r"(torch|triton|triton_amd_gather)(?!\._internal_testing|\.testing\._internal)(\.|$)")
+
+
+class NeedsGpuError(RuntimeError):
+    """The code uses a part of `torch.cuda` that nothing stands in for."""
 
 
 @contextlib.contextmanager
@@ -47,6 +52,9 @@ def _patches(driver: Any) -> Iterator[tuple[object, str, object]]:
         for module in (torch.cuda, torch.accelerator):
             if hasattr(module, name):
                 yield _stand_in(module, name, _giving(answer))
+    for name in ("manual_seed", "manual_seed_all"):
+        yield _stand_in(torch.cuda, name, torch.default_generator.manual_seed)
+    yield _stand_in(torch.cuda, "CUDAGraph", _refuse_graph)
     generator = torch.Generator
     yield _stand_in(torch, "Generator", lambda device="cpu": generator(_on_cpu(device)))
     yield _stand_in(driver, "get_active_torch_device", _giving(_GPU))
@@ -96,6 +104,10 @@ def _answers(device: dict[str, Any]) -> dict[str, object]:
         "get_device_properties": properties,
         "get_device_capability": (properties.major, properties.minor),
     }
+
+
+def _refuse_graph(*_: Any, **__: Any) -> None:
+    raise NeedsGpuError("CUDA graphs are not simulated")
 
 
 def _giving(answer: object) -> Callable[..., object]:
@@ -176,26 +188,44 @@ def _on_cpu(device: Any) -> Any:
     return "cpu" if is_cuda or type(device) is int else device
 
 
+def _has_moved(tensor: Any) -> bool:
+    """Whether it is known to be on the GPU, so that moving it there makes no copy."""
+    return type(tensor) in _PLAIN and torch._C._has_storage(tensor) and hasattr(tensor.untyped_storage(), "on_gpu")
+
+
 class _OnCpu(TorchFunctionMode):
     def __torch_function__(self, function: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
-        keywords = dict(keywords or {})
-        if function in (torch.Tensor.cuda, torch.Tensor.pin_memory):
-            return arguments[0].clone()
-        if function is torch.Tensor.record_stream:
+        keywords, attribute = dict(keywords or {}), getattr(function, "__self__", None)
+        if attribute is torch.Tensor.is_cuda or attribute is torch.Tensor.is_cpu or attribute is torch.Tensor.device:
+            if arguments[0].is_cpu and not _caller_needs_truth():
+                return _GPU if attribute is torch.Tensor.device else attribute is torch.Tensor.is_cuda
+        elif function is torch.device:
+            return _GPU if arguments and type(arguments[0]) is int else function(*arguments, **keywords)
+        elif function is torch.Tensor.record_stream:
             return None
-        attribute = getattr(function, "__self__", None)
-        asks_where = attribute is torch.Tensor.is_cuda or attribute is torch.Tensor.device
-        if asks_where and arguments[0].is_cpu and not _caller_needs_truth():
-            return _GPU if attribute is torch.Tensor.device else True
-        if function is torch.device:
-            if arguments and type(arguments[0]) is int:
-                return _GPU
-        elif "device" in keywords:
-            keywords["device"] = _on_cpu(keywords["device"])
+        elif function is torch.Tensor.pin_memory:
+            return arguments[0].clone()
+        elif function is torch.Tensor.cuda or function is torch.Tensor.cpu:
+            arguments, keywords = (arguments[0], "cuda" if function is torch.Tensor.cuda else "cpu"), {}
+            function = torch.Tensor.to
         if keywords.get("pin_memory"):
             keywords["pin_memory"] = False
-        if function is torch._C._nn._parse_to and arguments:
+        device = keywords.get("device")
+        if device is not None:
+            keywords["device"] = _on_cpu(device)
+        elif function is torch._C._nn._parse_to and arguments:
             arguments = (_on_cpu(arguments[0]), *arguments[1:])
-        elif function is torch.Tensor.to and len(arguments) > 1:
-            arguments = (arguments[0], _on_cpu(arguments[1]), *arguments[2:])
-        return function(*arguments, **keywords)
+        elif function is torch.Tensor.to and len(arguments) > 1 and isinstance(arguments[1], str | int | torch.device):
+            device, arguments = arguments[1], (arguments[0], _on_cpu(arguments[1]), *arguments[2:])
+        result = function(*arguments, **keywords)
+        if torch.compiler.is_compiling() or type(result) not in _PLAIN:
+            return result
+        was_there = is_there = bool(arguments) and _has_moved(arguments[0])
+        if device is not None and not _caller_needs_truth():
+            is_there = _on_cpu(device) is not device
+            # A move between the host and the GPU is a copy, which a kernel's stores to the other must not reach.
+            if arguments and result is arguments[0] and is_there != was_there:
+                result = result.clone()
+        if is_there and torch._C._has_storage(result):
+            result.untyped_storage().on_gpu = True
+        return result

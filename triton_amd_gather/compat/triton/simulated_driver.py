@@ -9,10 +9,8 @@ import zlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
-from unittest import mock
 
 from triton import __version__, knobs
-from triton.backends import backends
 from triton.backends.amd.compiler import HIPOptions
 from triton.backends.amd.driver import ty_to_cpp
 from triton.backends.compiler import GPUTarget
@@ -20,6 +18,7 @@ from triton.backends.driver import DriverBase
 from triton.runtime.driver import driver
 from triton.runtime.errors import OutOfResources
 
+from .. import patches
 from ..archs import without_features
 from .sources import Sources, sources_of
 
@@ -184,8 +183,8 @@ def require_known(arch: str) -> None:
         raise ValueError(f"Triton {__version__} cannot compile for {arch}; that needs Triton 3.9") from None
 
 
-def _is_simulated() -> bool:
-    return isinstance(driver._active, SimulatedDriver)  # `driver.active` would raise on a machine with no GPU
+def also_if_simulated(is_active: Callable[[], bool]) -> bool:
+    return isinstance(driver._active, SimulatedDriver) or is_active()
 
 
 @contextlib.contextmanager
@@ -200,8 +199,7 @@ def simulated_device(device: Device) -> Iterator[None]:
         )
     with contextlib.ExitStack() as stack:
         stack.callback(_OPEN.release)
-        # Triton's test helpers have no target unless some backend's driver is active.
-        stack.enter_context(mock.patch.object(backends["amd"].driver, "is_active", staticmethod(_is_simulated)))
+        stack.enter_context(patches.apply(patches.SIMULATED_DRIVER))
         stack.callback(driver.set_active, driver._active)
         driver.set_active(SimulatedDriver(device))
         yield

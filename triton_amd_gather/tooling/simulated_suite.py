@@ -8,10 +8,10 @@ from typing import Any
 import pytest
 import triton
 
-from . import modes
-from .compat.torch.cuda_on_cpu import pretend_cuda
-from .simulation import simulate
-from .simulator.errors import SimulatorError, TooLargeError, UnsupportedError
+from .. import modes
+from ..compat.torch.cuda_on_cpu import NeedsGpuError, pretend_cuda
+from ..simulation import simulate
+from ..simulator.errors import SimulatorError, TooLargeError, UnsupportedError
 
 _LIBRARIES = ("triton", "triton_amd_gather", "_pytest", "pluggy")
 
@@ -34,16 +34,18 @@ class SimulatedSuite:
         """Changes the outcome from which pytest's own hook then makes the report."""
         if call.excinfo is None or not isinstance(call.excinfo.value, Exception):
             return
-        error = next((each for each in _causes(call.excinfo.value) if isinstance(each, SimulatorError)), None)
+        causes = _causes(call.excinfo.value)
+        error = next((each for each in causes if isinstance(each, SimulatorError | NeedsGpuError)), None)
         if error is None:
             return
         outcome: BaseException = error
         if isinstance(error, TooLargeError):
             limit = f"--amd-max-instructions={self._allowance:g}"
             outcome = pytest.skip.Exception(f"too large for the simulator: {error.args[0]}, and a test has {limit}")
-        elif isinstance(error, UnsupportedError):
+        elif isinstance(error, UnsupportedError | NeedsGpuError):
             outcome = pytest.skip.Exception(f"the simulator cannot run this: {error.args[0]}")
-        frames = _users_frames(call.excinfo.tb, _kernel_frame(error.location) if outcome is error else None)
+        location = outcome.location if isinstance(outcome, SimulatorError) else None
+        frames = _users_frames(call.excinfo.tb, _kernel_frame(location))
         call.excinfo = pytest.ExceptionInfo.from_exc_info((type(outcome), outcome, frames or call.excinfo.tb))
 
 

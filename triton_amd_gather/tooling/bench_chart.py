@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from .comparison import Comparison
+from .benchmarks import Comparison
 
 _PANELS = {
     "loop_instructions": "loop instructions (exact)",

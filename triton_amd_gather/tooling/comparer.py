@@ -58,9 +58,9 @@ class Comparer:
             self._write({"unfinished": call.kernel.metadata.name})
 
     def _compare(self, call: Call) -> dict[str, Any]:
-        record: dict[str, Any] = describe(call.kernel) | {"grid": call.grid, "workgroups_compared": 0, "errors": {}, "times": None}
-        record |= {"result": "not compared", "largest_difference": None, "differing": []}
-        record["source"] = sources_of(call.kernel.src).origin
+        record = describe(call.kernel)
+        record.update(grid=call.grid, source=sources_of(call.kernel.src).origin, workgroups_compared=0, times=None)
+        record.update(result="not compared", largest_difference=None, differing=[], errors={})
         del record["mode"]
         kernels, trials = {}, dict[str, Trial]()
         for mode in ("off", "auto"):
@@ -80,11 +80,11 @@ class Comparer:
         if len(trials) < 2:
             return record | {"result": f"{next(iter(record['errors']))} fails" if trials else "not compared"}
         record["workgroups_compared"] = trials["off"].workgroups
-        record |= _agreement(trials["off"].outputs, trials["auto"].outputs)
         try:
+            record |= _agreement(trials["off"].outputs, trials["auto"].outputs)
             record["times"] = self._device.times(trials)
         except Exception as error:
-            record["errors"]["timing"] = summarize(error)
+            record["errors"]["the comparison"] = summarize(error)
         return record
 
 
