@@ -2,10 +2,13 @@
 
 These are counts, not times. Triton kernels run on the simulator, which records the bytes that each touches. A library
 matmul runs on the CPU, and is counted as reading its operands and writing its result. Either way a byte counts once for
-each kernel that reads it and once for each that writes it, as if caches served every repeat.
+each kernel that reads it and once for each that writes it, as if caches served every repeat. A grouped matmul
+is a wait on the host and a matmul for each group, on the CPU as by default on ROCm. Sorting is not counted. Peak memory
+is the most that torch's allocator holds at once during a call, beyond the inputs and the weights.
 """
 
 import argparse
+import itertools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -19,7 +22,7 @@ from rich.table import Table
 import triton_amd_gather as tag
 from triton_amd_gather.simulator import ARCHS, Launch
 
-ROWS, TOKENS, K, N, EXPERTS = 4096, 512, 512, 128, 2
+ROWS, TOKENS, K, N = 4096, 512, 512, 128
 ELEMENT_BYTES = 2
 
 
@@ -28,15 +31,30 @@ class Kernel(NamedTuple):
     written: int
 
 
-def experts(x: torch.Tensor, routes: torch.Tensor, up: torch.Tensor, down: torch.Tensor) -> torch.Tensor:
-    hidden = [F.linear(x[tokens], weight).relu() for tokens, weight in zip(routes, up, strict=True)]
-    return torch.stack([F.linear(rows, weight) for rows, weight in zip(hidden, down, strict=True)])
+def mixture(
+    x: torch.Tensor, scores: torch.Tensor, chosen: torch.Tensor, gate_up: torch.Tensor, down: torch.Tensor
+) -> torch.Tensor:
+    """Rows sorted by expert, two grouped matmuls, and a weighted sum."""
+    order = chosen.flatten().argsort()
+    tokens = order // chosen.shape[1]
+    ends = (chosen.flatten()[:, None] <= torch.arange(len(down))).sum(0, dtype=torch.int32)
+    gate, up = torch._grouped_mm(x[tokens], gate_up.mT, ends).chunk(2, -1)
+    rows = torch._grouped_mm(F.silu(gate) * up, down.mT, ends) * scores.flatten()[order, None]
+    return torch.zeros_like(x).index_add(0, tokens, rows)
+
+
+def mixture_inputs(scale: int = 16) -> tuple[torch.Tensor, ...]:
+    """Qwen3-30B-A3B's layer on 4096 tokens, with the tokens and both widths divided by `scale`."""
+    tokens, width, hidden, count, top = 4096 // scale, 2048 // scale, 768 // scale, 128, 8
+    scores, chosen = torch.randn(tokens, count).softmax(-1).topk(top)
+    shapes = (tokens, width), (count, 2 * hidden, width), (count, width, hidden)
+    x, gate_up, down = (torch.randn(shape).bfloat16() / 8 for shape in shapes)
+    return x, scores.bfloat16(), chosen, gate_up, down
 
 
 def cases() -> dict[str, tuple[Callable[..., Any], tuple[torch.Tensor, ...]]]:
     torch.manual_seed(0)
     x, w, b, out = (torch.randn(shape).half() / 8 for shape in ((ROWS, K), (N, K), (N,), (ROWS, N)))
-    up, down = (torch.randn(shape).half() / 8 for shape in ((EXPERTS, N, K), (EXPERTS, K, N)))
     index = torch.randperm(ROWS)[:TOKENS]
     return {
         "x[index] @ w": (lambda x, index, w: x[index] @ w.T, (x, index, w)),
@@ -45,7 +63,8 @@ def cases() -> dict[str, tuple[Callable[..., Any], tuple[torch.Tensor, ...]]]:
             lambda x, i, w, out: out.index_add_(0, i, F.linear(x[i], w)),
             (x, index, w, out),
         ),
-        f"{EXPERTS} experts": (experts, (x, index.view(EXPERTS, -1), up, down)),
+        "MoE layer": (mixture, mixture_inputs()),
+        "MoE layer, training": (mixture, tuple(t.requires_grad_(t.is_floating_point()) for t in mixture_inputs())),
     }
 
 
@@ -63,29 +82,40 @@ def library(shapes: list[list[int]]) -> Kernel:
     return Kernel(sum(operands), result)
 
 
-def count(arch: str, mode: str, function: Callable[..., Any], arguments: tuple[torch.Tensor, ...]) -> list[Kernel]:
+def step(function: Callable[..., Any], arguments: tuple[torch.Tensor, ...]) -> list[torch.Tensor]:
+    """The result, and any gradients."""
+    result, leaves = function(*arguments), [argument for argument in arguments if argument.requires_grad]
+    return [result, *(torch.autograd.grad(result, leaves, torch.ones_like(result)) if leaves else ())]
+
+
+def count(arch: str, mode: str, function: Callable[..., Any], arguments: tuple[torch.Tensor, ...]) -> list[int]:
     tag.enable(mode)
-    compiled, copies = torch.compile(function, fullgraph=True), [[a.clone() for a in arguments] for _ in range(2)]
+    ours, eager = (tuple(a.detach().clone().requires_grad_(a.requires_grad) for a in arguments) for _ in range(2))
     with tag.simulate(arch) as sim:
-        torch.testing.assert_close(compiled(*copies[0]), function(*copies[1]), rtol=0.01, atol=0.01)
+        compiled = torch.compile(function, fullgraph=True, dynamic=False)
+        for actual, expected in zip(step(compiled, ours), step(function, eager), strict=True):
+            assert (actual - expected).float().norm() < 0.02 * expected.float().norm()
         sim.launches.clear()
-        with torch.autograd.profiler.profile(record_shapes=True) as profile:
-            compiled(*copies[0])
+        with torch.autograd.profiler.profile(record_shapes=True, profile_memory=True) as profile:
+            step(compiled, ours)
     calls = [event.input_shapes for event in profile.function_events if event.name in ("aten::mm", "aten::addmm")]
-    return [*map(simulated, sim.launches), *map(library, calls)]
+    waits = sum(event.name == "aten::_grouped_mm" for event in profile.function_events)
+    changes = sorted((e.start_ns(), e.nbytes()) for e in profile.kineto_results.events() if e.name() == "[memory]")
+    kernels = [*map(simulated, sim.launches), *map(library, calls)]
+    sizes = [*map(sum, zip(*kernels, strict=True)), max(itertools.accumulate(size for _, size in changes), default=0)]
+    return [len(kernels), waits, *(round(size / 1024) for size in sizes)]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--arch", choices=ARCHS, default="gfx1250")
     arch = parser.parse_args().arch
-    title = f"{arch}, simulated: {TOKENS} of {ROWS} float16 rows, K = {K}, N = {N}"
-    table = Table("graph", "mode", "kernels", "KiB read", "KiB written", title=title)
+    table = Table(
+        "graph", "mode", "kernels", "waits", "KiB read", "KiB written", "peak KiB", title=f"{arch}, simulated"
+    )
     for name, case in cases().items():
         for mode in ("off", "auto"):
-            kernels = count(arch, mode, *case)
-            sizes = (f"{sum(column) / 1024:.0f}" for column in zip(*kernels, strict=True))
-            table.add_row(escape(name), mode, str(len(kernels)), *sizes, end_section=mode == "auto")
+            table.add_row(escape(name), mode, *map(str, count(arch, mode, *case)), end_section=mode == "auto")
     Console().print(table)
 
 

@@ -51,6 +51,7 @@ _EXIT = "the process ends"
 _HOSTED = "`explain`, `compare` or `--amd-simulate` runs code that was written for a GPU"
 _AUTOTUNER = "torch._inductor.runtime.triton_heuristics:CachingAutotuner"
 _KERNEL = "torch._inductor.codegen.triton:TritonKernel"
+_CHOICES = "torch._inductor.choices:InductorChoices"
 _CPU = "torch._dynamo.device_interface:CpuInterface"
 
 # fmt: off
@@ -81,9 +82,11 @@ INDUCTOR = Group("a mode is set or named, or `simulate`, `explain` or `ops` is u
     wraps(f"{_KERNEL}.gen_common_triton_imports", "kernel_imports", "makes these patches in a compile worker"),
     wraps(f"{_AUTOTUNER}._create_compile_meta", "compile_metadata", "reads the mode back, or a Config's"),
     wraps(f"{_AUTOTUNER}._create_compile_options", "compile_options", "torch 2.11 and 2.12 forward no such option"),
+    wraps("torch._dynamo.exc:Unsupported.__init__", "note_break", "`explain` tells of rows that eager picks"),
 ))
 LAUNCH_LOG = Group("`explain` calls a compiled function", "it returns", "compat.torch.inductor_launches", (
     wraps(f"{_AUTOTUNER}.run", "note_launch", "sees which kernels run"),
+    wraps("torch._inductor.output_code:CompiledFxGraph.__call__", "note_graph", "and which graphs"),
 ))
 SIMULATED_INDUCTOR = Group("`simulate` is entered", "it is left", "compat.torch.inductor_simulation", (
     wraps("torch.utils._triton:has_triton", "always", "there is no GPU"),
@@ -101,6 +104,15 @@ SIMULATED_INDUCTOR = Group("`simulate` is entered", "it is left", "compat.torch.
     wraps("torch._inductor.runtime.hints:DeviceProperties.create", "device_properties", "describes the simulated GPU"),
     wraps("torch._inductor.scheduler:Scheduler.codegen", "as_rocm", "sets `torch.version.hip` for code generation"),
     wraps("torch._inductor.choices:get_template_heuristic", "matmul_heuristic", "ROCm's tile sizes"),
+    sets("torch._inductor.runtime.triton_heuristics:StaticTritonCompileResult.can_statically_launch", "nothing",
+         "the static launcher calls HIP directly"),
+    sets("torch.nn.attention.flex_attention:_validate_device", "nothing", "flex_attention has no backward on a CPU"),
+    wraps("torch.nn.attention.flex_attention:_apply_kernel_options", "with_log_sums", "which needs these"),
+    wraps("torch._inductor.kernel.flex.flex_attention:lower_cpu", "flex_template", "Triton's template, and not C++"),
+    wraps(f"{_CHOICES}.get_flex_attention_fwd_configs", "asking_the_gpu", "ROCm's tile sizes"),
+    wraps(f"{_CHOICES}.get_flex_attention_bwd_configs", "asking_the_gpu", "the same"),
+    wraps(f"{_CHOICES}.get_flex_decode_configs", "asking_the_gpu", "the same"),
+    wraps("torch._inductor.kernel.flex.flex_decoding:get_split_k", "asking_the_gpu", "counts the compute units"),
     wraps("torch._inductor.compile_fx:get_input_idxs_to_check", "as_gpu", "only a GPU's inputs are aligned"),
     wraps("torch._inductor.graph:should_assume_input_aligned", "as_gpu", "the same"),
     wraps("torch._inductor.compile_fx:_recursive_joint_graph_passes", "as_trial", "trials are not launches"),

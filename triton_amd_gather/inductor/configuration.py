@@ -10,9 +10,10 @@ from ..compat import versions
 from ..compat.torch import inductor_graphs as graphs
 from ..compat.torch import inductor_simulation
 from ..compat.torch.devices import amd_arch, simulated_arch
+from ..compat.torch.inductor_notes import Notebook
 
 
-def configure(module: torch.nn.Module, inputs: list[Any]) -> dict[str, Any]:
+def configure(module: torch.nn.Module, inputs: list[Any], notebook: Notebook) -> dict[str, Any]:
     """Changes to Inductor's config. A graph that is not for an AMD GPU gets none that alter its code."""
     if graphs.is_configured():
         return {}
@@ -28,5 +29,5 @@ def configure(module: torch.nn.Module, inputs: list[Any]) -> dict[str, Any]:
     mode = modes.default_mode()
     graphs.recompile_on_change(modes.default_mode)
     key = "-".join([__version__, versions.source_hash(), mode, simulated_arch() or "", *archs])
-    passes = graphs.with_passes(key, mode, joint=partial(fuse, mode=mode), late=expand)
+    passes = graphs.with_passes(key, mode, joint=partial(fuse, mode=mode, notebook=notebook), late=expand)
     return passes | (inductor_simulation.CONFIG if simulated_arch() else {})

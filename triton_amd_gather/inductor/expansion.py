@@ -1,85 +1,53 @@
-"""The pass that turns each planned op into a kernel launch that Inductor compiles with the rest of the graph.
+"""The pass that turns each of our ops into a kernel launch that Inductor compiles with the rest of the graph.
 
 It runs last, when Inductor has dropped the copies that it finds needless, so it sees which tensors share memory.
 """
 
-import contextlib
-import warnings
-from collections.abc import Iterator
+from typing import Any
 
-import torch
 from torch import Tensor
 from torch.fx import Graph, Node
 
 from ..compat.torch import inductor_graphs as graphs
+from ..ops import launch, product
 from ..ops.kernel import gather_matmul_kernel
-from ..ops.problem import Problem, Tile
-from ..report import FallbackWarning
-from .matching import root_of
-
-
-@torch.library.custom_op("amd_gather::_planned", mutates_args=())
-def planned(
-    table: Tensor,
-    index: Tensor,
-    weight: Tensor,
-    bias: Tensor | None,
-    dest: Tensor | None,
-    dest_index: Tensor | None,
-    accumulate: bool,
-    wrap: bool,
-    wrap_dest: bool,
-    tile: list[int],
-) -> Tensor:
-    """A `Problem` and its `Tile`, between our two passes. It runs only if it is folded or cannot be expanded."""
-    return Problem(table, index, weight, bias, dest, dest_index, accumulate, wrap, wrap_dest).fused(Tile(*tile))
-
-
-@planned.register_fake
-def _result_like(table: Tensor, index: Tensor, weight: Tensor, bias: object, dest: Tensor | None, *_: object) -> Tensor:
-    return table.new_empty((index if dest is None else dest).shape[0], weight.shape[1])
-
-
-@contextlib.contextmanager
-def left_alone_on_error(node: Node) -> Iterator[None]:
-    """Both passes edit a graph only after everything that can fail, so it is still whole."""
-    try:
-        yield
-    except Exception as error:
-        reason = f"internal error, please report it: {type(error).__name__}: {error}"
-        warnings.warn(f"triton_amd_gather left {node.name} as it was after an {reason}", FallbackWarning, stacklevel=1)
+from ..ops.launch import Tile
+from ..ops.problem import Problem
+from .failures import left_alone_on_error
+from .nodes import root_of
 
 
 def expand(graph: Graph) -> None:
-    for node in graph.find_nodes(op="call_function", target=torch.ops.amd_gather._planned.default):
+    for node in graph.find_nodes(op="call_function", target=product.OP):
         with left_alone_on_error(node):
             _expand(node)
 
 
 def _expand(node: Node) -> None:
-    *operands, sides = node.args
-    tile, overlaps = Tile(*sides), _reads_dest(Problem(*operands))
+    tensors: Any = node.args[0]
+    form = str(node.args[1])
+    nodes, tile = product.unpack(tensors, form)
+    if tile is None:  # The first pass has left it alone, so it stays a call.
+        return
+    overlaps = nodes.scatter and _reads(nodes.scatter.dest, tensors)
 
-    def launch(*values: Tensor) -> Tensor:
-        problem = Problem(*values)
-        return problem.scatter(_launch(problem.without_scatter(), tile)) if overlaps else _launch(problem, tile)
+    def run(*values: Tensor) -> Tensor:
+        problem, _ = product.unpack(values, form)
+        return problem.in_two_steps(lambda rest: _launch(rest, tile)) if overlaps else _launch(problem, tile)
 
-    graphs.replace(node, launch, operands, like=node)
+    graphs.replace(node, run, tensors, like=node)
 
 
-def _reads_dest(nodes: Problem) -> bool:
+def _reads(dest: Node, tensors: list[Node]) -> bool:
     """Inductor would let the kernel write `dest` in place, even while other programs read it as an operand."""
-    if nodes.dest is None:
-        return False
-    dest = root_of(nodes.dest)
-    operands = [root_of(node) for node in (nodes.table, nodes.weight, nodes.bias) if node is not None]
-    return any(root is dest or graphs.share_storage(*graphs.value_of((root, dest))) for root in operands)
+    written = root_of(dest)
+    roots = map(root_of, tensors)
+    return sum(root is written or graphs.share_storage(*graphs.value_of((root, written))) for root in roots) > 1
 
 
 def _launch(problem: Problem, tile: Tile) -> Tensor:
-    m, n, _ = problem.sizes
-    out = problem.table.new_empty(m, n) if problem.dest is None else problem.dest.contiguous()
-    programs, arguments = problem.launch(tile, out)
+    out = problem.scatter.dest.contiguous() if problem.scatter else problem.empty_result()
+    programs, arguments = launch.programs(problem, tile), launch.arguments(problem, tile, out)
     result: Tensor = graphs.trace_launch(
         gather_matmul_kernel, programs, arguments, "out", num_warps=tile.num_warps, num_stages=tile.num_stages
     )

@@ -1,5 +1,7 @@
 """`explain`, for a compiled kernel or for whatever `torch.compile` launches."""
 
+import inspect
+from collections.abc import Iterator
 from typing import Any
 
 from triton.runtime import KernelInterface
@@ -7,23 +9,64 @@ from triton.runtime import KernelInterface
 from .. import report
 from ..compat.torch import inductor_hooks
 
+_LEFT_TO_EAGER = (
+    "not fused: how many rows are picked depends on data, so Dynamo leaves them to eager; "
+    "compile with fullgraph=True, or sort the rows and use a grouped matmul"
+)
+
 
 def explain(compiled: Any, /, *args: Any, **kwargs: Any) -> report.Sites:
     """What became of each gather and scatter.
 
     `compiled` is a compiled kernel, which is what `kernel[grid](...)` and `triton.compile` return. Or it is a function
     or module that runs code from `torch.compile`: then it is called once, with the other arguments, and the result
-    covers every kernel that Inductor launched.
+    lists each gather that feeds matrix work, as fused or with the reason, and then the sites of Inductor's own kernels.
     """
     if not callable(compiled) or isinstance(compiled, KernelInterface):
         if args or kwargs:
             raise TypeError(f"only a function from torch.compile takes arguments here, not {type(compiled).__name__}")
         return report.explain(compiled)
-    from ..compat.torch.inductor_launches import launched_kernels
+    from ..compat.torch.inductor_launches import logged
 
     inductor_hooks.install_and_recompile()
-    with launched_kernels() as kernels:
+    known = set(inductor_hooks.shape_breaks)
+    with logged() as log:
         compiled(*args, **kwargs)
-    if not kernels:
+    functions = _functions_of(compiled)
+    breaks = [
+        report.Site("gather", "stock", _LEFT_TO_EAGER, f"{file}:{line}")
+        for (file, line), callers in inductor_hooks.shape_breaks.items()
+        if (file, line) not in known or callers & functions
+    ]
+    if not (log.kernels or any(log.notes.values()) or breaks):
         raise ValueError("the call launched no Triton kernel of torch.compile; CPU tensors need tag.simulate(arch)")
-    return report.Sites(report.Site(**site) for kernel in kernels.values() for site in kernel.get("gather_sites", ()))
+    return report.Sites([*breaks, *_sites(log)])
+
+
+def _functions_of(compiled: Any) -> set[tuple[str, str]]:
+    """The file and name of a function, or of each `forward` of a module."""
+    functions = [type(module).forward for module in compiled.modules()] if hasattr(compiled, "modules") else [compiled]
+    codes = (getattr(inspect.unwrap(function), "__code__", None) for function in functions)
+    return {(code.co_filename, code.co_name) for code in codes if code}
+
+
+def _sites(log: Any) -> Iterator[report.Site]:
+    """What is said of the user's own lines comes first, and stands for the sites of the fused kernels."""
+    from ..compat.torch.inductor_notes import location
+    from ..ops.launch import form_of
+    from .selection import LEFT_TO_INDUCTOR
+
+    kernels = [
+        (form_of(kernel.constants), [report.Site(**site) for site in kernel.metadata.get("gather_sites", ())])
+        for kernel in log.kernels.values()
+    ]
+    notes = [note for notes in log.notes.values() for note in notes]
+    others = [site for form, sites in kernels if not (form and notes) for site in sites]
+    for note in notes:
+        if note.reason.endswith(LEFT_TO_INDUCTOR) and any(site.lowering != "stock" for site in others):
+            continue  # Its template has taken the gather.
+        found = (site for form, sites in kernels if form and form == note.kernel for site in sites)
+        site = min((s for s in found if s.kind == note.kind), key=lambda s: s.lowering == "stock", default=None)
+        lowering, reason = (site.lowering, f"{note.reason}; {site.reason}") if site else ("stock", note.reason)
+        yield report.Site(note.kind, lowering, reason, location(note))
+    yield from others

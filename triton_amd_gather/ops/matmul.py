@@ -1,29 +1,13 @@
 """`gather_matmul`: its registration, argument checks and derivative."""
 
-import contextlib
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from ..compat.torch.devices import simulated_arch
-from .problem import KERNEL_DTYPES, Problem
-
-
-def _check_index(name: str, index: Tensor) -> None:
-    if index.dtype not in (torch.int32, torch.int64):
-        raise TypeError(f"gather_matmul: {name} must be int32 or int64, not {index.dtype}")
-
-
-def _check_shape(name: str, tensor: Tensor, shape: tuple[Any, ...], meaning: str) -> None:
-    """None in `shape` stands for any size."""
-
-    def message() -> str:
-        return f"gather_matmul: {name} must have the shape {meaning}, not {list(tensor.shape)}"
-
-    torch._check_value(tensor.dim() == len(shape), message)
-    for size, wanted in zip(tensor.shape, shape, strict=True):
-        torch._check_value(wanted is None or size == wanted, message)
+from .checks import Checks
+from .launch import run
+from .problem import Operand, Problem
 
 
 def as_problem(
@@ -36,28 +20,13 @@ def as_problem(
     accumulate: bool = False,
 ) -> Problem:
     """Check the arguments of `gather_matmul`, and flatten its indices."""
-    others = {"index": index, "weight": weight, "bias": bias, "dest": dest, "dest_index": dest_index}
-    for name, tensor in others.items():
-        if tensor is None:
-            continue
-        if tensor.device != input.device:
-            raise ValueError(f"gather_matmul: {name} is on {tensor.device}, but input is on {input.device}")
-        if name.endswith("index"):
-            _check_index(name, tensor)
-        elif tensor.dtype != input.dtype:
-            raise TypeError(f"gather_matmul: {name} is {tensor.dtype}, but input is {input.dtype}")
-    if (dest is None) != (dest_index is None) or (accumulate and dest is None):
-        raise ValueError("gather_matmul: dest and dest_index go together, and accumulate needs both")
-    _check_shape("input", input, (None, None), "[rows, K]")
-    _check_shape("weight", weight, (input.shape[1], None), f"[K = {input.shape[1]}, N]")
+    check = Checks("gather_matmul", input, index=index, weight=weight, bias=bias, dest=dest, dest_index=dest_index)
+    check.shape("weight", weight, (input.shape[1], None), f"[K = {input.shape[1]}, N]")
     n = weight.shape[1]
-    if bias is not None:
-        _check_shape("bias", bias, (n,), f"[N = {n}]")
-    if dest is not None and dest_index is not None:
-        _check_shape("dest", dest, (None, n), f"[rows, N = {n}]")
-        _check_shape("dest_index", dest_index, tuple(index.shape), f"of index, {list(index.shape)}")
-        dest_index = dest_index.flatten()
-    return Problem(input, index.flatten(), weight, bias, dest, dest_index, accumulate)
+    check.shape("bias", bias, (n,), f"[N = {n}]")
+    scatter = check.scatter(dest, dest_index, accumulate, tuple(index.shape), n)
+    biases = None if bias is None else Operand(bias)
+    return Problem(Operand(input, index.flatten()), Operand(weight), input.dtype, bias=biases, scatter=scatter)
 
 
 def _gather_matmul(
@@ -83,12 +52,7 @@ def _gather_matmul(
     Returns:
         A new contiguous tensor: `[*index.shape, N]`, or of the shape of `dest`.
     """
-    problem = as_problem(input, index, weight, bias, dest, dest_index, accumulate)
-    if input.dtype in KERNEL_DTYPES and input.device.type == ("cpu" if simulated_arch() else "cuda"):
-        with torch.cuda.device(input.device) if input.is_cuda else contextlib.nullcontext():
-            result = problem.fused()
-    else:
-        result = problem.unfused()
+    result = run(as_problem(input, index, weight, bias, dest, dest_index, accumulate))
     # Not `view`: autograd forbids changing a custom op's result in place if it is one.
     return result if dest is not None else result.resize_(*index.shape, weight.shape[1])
 
@@ -99,8 +63,8 @@ gather_matmul.__doc__ = _gather_matmul.__doc__
 
 @gather_matmul.register_fake
 def _result_like(input: Tensor, index: Tensor, weight: Tensor, *rest: Any, **named: Any) -> Tensor:
-    dest = as_problem(input, index, weight, *rest, **named).dest
-    return input.new_empty((*index.shape, weight.shape[1]) if dest is None else dest.shape)
+    problem = as_problem(input, index, weight, *rest, **named)
+    return problem.empty_result() if problem.scatter else input.new_empty(*index.shape, weight.shape[1])
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:

@@ -1,129 +1,128 @@
-"""One fused matmul, on real or fake tensors: its plain-torch meaning, and its kernel's arguments."""
+"""One fused matmul, on real or fake tensors, and its meaning in plain torch."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.fx.experimental.symbolic_shapes import statically_known_true
-
-from .kernel import gather_matmul_kernel
 
 KERNEL_DTYPES = (torch.float16, torch.bfloat16, torch.float32)
-_VECTOR_BYTES = 16
 
 
-class Tile(NamedTuple):
-    m: int
-    n: int
-    k: int
-    num_warps: int = 4
-    num_stages: int = 2
+class Operand(NamedTuple):
+    """`table`, or the rows `table[index]` of a matrix, perhaps transposed. A 2-D index gives a batch of matrices."""
+
+    table: Tensor
+    index: Tensor | None = None  # type: ignore[assignment]
+    transposed: bool = False
+    wrap: bool = True
+    """Whether a negative index counts from the end, or is an error."""
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        *batch, rows, columns = self.table.shape if self.index is None else (*self.index.shape, self.table.shape[1])
+        return (*batch, columns, rows) if self.transposed else (*batch, rows, columns)
+
+    def value(self) -> Tensor:
+        rows = self.table if self.index is None else self.table[self.index]
+        return rows.mT if self.transposed else rows
 
 
-def default_tile(m: int, n: int, element_bytes: int) -> Tile:
-    """From 16 x 16, the least that the matrix units take, to 128 x 128, with rows of 128 bytes."""
-    m, n = (min(max(1 << (size - 1).bit_length(), 16), 128) for size in (m, n))
-    # Four waves would share 16 such rows at less than a vector a lane, and would spill the largest tile on gfx1250.
-    waves = 2 if min(m, n) == 16 else 8 if m == n == 128 else 4
-    return Tile(m, n, 128 // element_bytes, waves)
+class Scatter(NamedTuple):
+    """Row `i` of a result goes to row `index[i]` of a copy of the matrix `dest`."""
+
+    dest: Tensor
+    index: Tensor
+    accumulate: bool = False
+    wrap: bool = True
+
+    def of(self, rows: Tensor) -> Tensor:
+        rows = rows.flatten(0, -2).to(self.dest.dtype)
+        return self.dest.index_put((self.index,), rows, self.accumulate).contiguous()
+
+
+def matmul_by_groups(left: Tensor, right: Tensor, offsets: Tensor) -> Tensor:
+    """`torch._grouped_mm` of a matrix, for any type and strides, and with zeros past the last offset."""
+    ends = offsets.clamp(min=0).tolist()
+    groups = [slice(start, end) for start, end in zip([0, *ends], ends, strict=False)]
+    if right.dim() == 2:
+        result = left.new_zeros(len(groups), left.shape[0], right.shape[1])
+        for number, group in enumerate(groups):
+            result[number] = left[:, group] @ right[group]
+    else:
+        result = left.new_zeros(left.shape[0], right.shape[2])
+        for number, group in enumerate(groups):
+            result[group] = left[group] @ right[number]
+    return result
 
 
 class Problem(NamedTuple):
-    """`table[index] @ weight + bias`, on its own or put into the rows `dest_index` of `dest`. Indices are 1-D."""
+    """`(left @ right + bias) * scale`, on its own or scattered. The operands are cast to `dtype` first."""
 
-    table: Tensor
-    index: Tensor
-    weight: Tensor
-    bias: Tensor | None = None
-    dest: Tensor | None = None
-    dest_index: Tensor | None = None
-    accumulate: bool = False
-    wrap: bool = True
-    """Whether a negative index counts from the end, or is an error."""
-    wrap_dest: bool = True
+    left: Operand
+    right: Operand
+    dtype: torch.dtype
+    offsets: Tensor | None = None
+    """Where each group ends, as in `torch._grouped_mm`: along the rows if `right` is a batch, or else along the sum."""
+    bias: Operand | None = None
+    """A table that broadcasts, rows picked by a 1-D index, or `[groups, 1, n]` for groups of rows."""
+    scale: Tensor | None = None
+    """1-D, with a factor for each row of the result."""
+    scatter: Scatter | None = None
+    partial: bool = False
+    """Whether the result is part of a sum, and so stays in float32."""
 
     @property
     def sizes(self) -> tuple[int, int, int]:
         """m, n, k."""
-        return self.index.shape[0], self.weight.shape[1], self.weight.shape[0]
+        return self.left.shape[-2], self.right.shape[-1], self.left.shape[-1]
 
-    def without_scatter(self) -> "Problem":
-        return self._replace(dest=None, dest_index=None)
+    @property
+    def grouping(self) -> str:
+        """What is cut into groups: "none", the "batch" of a `bmm`, the "rows" or the "depth" of the sum."""
+        if self.offsets is None:
+            return "batch" if len(self.left.shape) == 3 else "none"
+        return "rows" if len(self.right.shape) == 3 else "depth"
 
-    def scatter(self, rows: Tensor) -> Tensor:
-        if self.dest is None or self.dest_index is None:
-            return rows
-        return self.dest.index_put((self.dest_index,), rows, self.accumulate).contiguous()
+    @property
+    def groups(self) -> int:
+        if self.offsets is None:
+            return self.left.shape[0] if self.grouping == "batch" else 1
+        return self.offsets.shape[0]
 
-    def unfused(self) -> Tensor:
-        rows = self.table[self.index]
-        return self.scatter(rows @ self.weight if self.bias is None else torch.addmm(self.bias, rows, self.weight))
-
-    def layouts(self) -> tuple[str, str]:
-        """What is contiguous in the table and in the weight: their "rows", their "columns" or "neither"."""
-
-        def layout(matrix: Tensor) -> str:
-            unit = [statically_known_true(stride == 1) for stride in matrix.stride()]
-            return "rows" if unit[1] else "columns" if unit[0] else "neither"
-
-        return layout(self.table), layout(self.weight)
-
-    def units(self, holds: Callable[[Any], bool] = statically_known_true) -> tuple[int, int]:
-        """How many elements, up to a vector, every run along k and along n is a multiple of."""
-        (_, n, k), (table, weight) = self.sizes, self.layouts()
-        along_k = [k, self.table.stride(0) * (table == "rows"), self.weight.stride(1) * (weight == "columns")]
-        along_n = [n, self.weight.stride(0) * (weight == "rows")]
-
-        def unit(lengths: list[int]) -> int:
-            size = _VECTOR_BYTES // self.table.element_size()
-            while size > 1 and not all(holds(length % size == 0) for length in lengths):
-                size //= 2
-            return size
-
-        return unit(along_k), unit(along_n)
-
-    def small_tensors(self, holds: Callable[[Any], bool] = statically_known_true) -> str:
-        """The main loop's operands that 32-bit offsets can address."""
-
-        def span(matrix: Tensor) -> int:
-            last = sum((size - 1) * stride for size, stride in zip(matrix.shape, matrix.stride(), strict=True))
-            return (last + 1) * matrix.element_size()
-
-        return " ".join(name for name in ("table", "weight") if holds(span(getattr(self, name)) < 2**31))
-
-    def launch(self, tile: Tile, out: Tensor) -> tuple[int, dict[str, Any]]:
-        """The number of programs and the kernel's arguments. `out` is contiguous, and starts as `dest` if any."""
-        (m, n, k), (table, weight), (k_unit, n_unit) = self.sizes, self.layouts(), self.units()
-        bias_strides = (0, 0) if self.bias is None else self.bias.expand(m, n).stride()
-        arguments = dict(
-            table=self.table, index=self.index, weight=self.weight, bias=self.bias, out=out, out_index=self.dest_index,
-            m=m, n=n // n_unit, k=k // k_unit, table_rows=self.table.shape[0], out_rows=out.shape[0],
-            table_stride=self.table.stride(0) // (k_unit if table == "rows" else 1),
-            table_column_stride=self.table.stride(1),
-            weight_stride=self.weight.stride(0) // (n_unit if weight == "rows" else 1),
-            weight_column_stride=self.weight.stride(1) // (k_unit if weight == "columns" else 1),
-            bias_row_stride=bias_strides[0], bias_stride=bias_strides[1], out_stride=n // n_unit,
-            index_stride=self.index.stride(0),
-            out_index_stride=0 if self.dest_index is None else self.dest_index.stride(0),
-            K_UNIT=k_unit, N_UNIT=n_unit, TABLE_LAYOUT=table, WEIGHT_LAYOUT=weight,
-            BIAS_DIMS=0 if self.bias is None else 1 if statically_known_true(bias_strides[0] == 0) else 2,
-            WRAP=self.wrap, WRAP_OUT=self.wrap_dest, ACCUMULATE=self.accumulate,
-            BLOCK_M=tile.m, BLOCK_N=tile.n, BLOCK_K=tile.k, AMD_GATHER_SMALL_TENSORS=self.small_tensors(),
-        )  # fmt: skip
-        return (m + tile.m - 1) // tile.m * ((n + tile.n - 1) // tile.n), arguments
-
-    def fused(self, tile: Tile | None = None) -> Tensor:
-        """Launch the kernel."""
-        if self.dest is not None and torch.are_deterministic_algorithms_enabled():
-            return self.scatter(self.without_scatter().fused(tile))
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """Of the product, before any scatter."""
         m, n, _ = self.sizes
-        tile = tile or default_tile(m, n, self.table.element_size())
-        out = (
-            self.table.new_empty(m, n) if self.dest is None else self.dest.clone(memory_format=torch.contiguous_format)
-        )
-        programs, arguments = self.launch(tile, out)
-        options = dict(num_warps=tile.num_warps, num_stages=tile.num_stages, debug=True, sanitize_overflow=False)
-        if programs:
-            gather_matmul_kernel[(programs,)](**arguments, **options)
-        return out
+        return (m, n) if self.grouping in ("none", "rows") else (self.groups, m, n)
+
+    @property
+    def gathered(self) -> list[Operand]:
+        return [operand for operand in (self.left, self.right) if operand.index is not None]
+
+    def empty_result(self) -> Tensor:
+        if self.scatter:
+            return self.scatter.dest.new_empty(self.scatter.dest.shape)
+        return self.left.table.new_empty(self.shape, dtype=torch.float32 if self.partial else self.dtype)
+
+    def in_two_steps(self, run: "Callable[[Problem], Tensor]") -> Tensor:
+        """With the scatter left to torch."""
+        assert self.scatter
+        return self.scatter.of(run(self._replace(scatter=None, partial=self.scatter.dest.dtype != self.dtype)))
+
+    def unfused(self, grouped: Callable[..., Tensor] = matmul_by_groups) -> Tensor:
+        left, right = self.left.value().to(self.dtype), self.right.value().to(self.dtype)
+        result = left @ right if self.offsets is None else grouped(left, right, self.offsets)
+        if self.bias:
+            bias = self.bias.value()
+            if self.offsets is not None and self.grouping == "rows" and bias.dim() == 3:
+                bias = torch.cat([bias[:, 0], bias.new_zeros(1, bias.shape[2])])[group_of_rows(self.offsets, len(left))]
+            result = result + (bias if self.bias.index is None else bias.view(result.shape))
+        if self.scale is not None:
+            result = result * self.scale.view(*result.shape[:-1], 1)
+        return self.scatter.of(result) if self.scatter else result.to(torch.float32 if self.partial else self.dtype)
+
+
+def group_of_rows(offsets: Tensor, rows: int) -> Tensor:
+    """A row past the last offset is in one more group."""
+    return (torch.arange(rows, device=offsets.device)[:, None] >= offsets).sum(1)

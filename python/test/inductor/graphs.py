@@ -40,7 +40,11 @@ def fused_launches(gpu):
     return [launch for launch in gpu.sim.launches if launch.name.startswith(FUSED)]
 
 
-def assert_dma(gpu, launch, table="table"):
+def tables(launch):
+    return [side for side in ("left", "right") if f"{side}_index" in launch.tensors]
+
+
+def assert_dma(gpu, launch, table):
     """Every byte of the table that the launch read came by the target's DMA, and by our doing."""
     assert FIRST_LOWERING[launch.asm] == DMA[gpu.arch]
     assert any(instruction in launch.asm for instruction in INSTRUCTIONS[gpu.arch])
@@ -49,9 +53,11 @@ def assert_dma(gpu, launch, table="table"):
 
 def assert_fused(gpu, count=1):
     if gpu.sim:
-        assert len(fused_launches(gpu)) == count
+        assert count is None or len(fused_launches(gpu)) == count
         for launch in fused_launches(gpu):
-            assert_dma(gpu, launch)
+            for table in tables(launch):
+                assert_dma(gpu, launch, table)
+        assert any(map(tables, fused_launches(gpu)))
 
 
 def with_gradients(function, *arguments):
@@ -66,16 +72,17 @@ class _Seen(Exception):
     pass
 
 
-def forward_ops(function, *arguments, **options):
+def forward_ops(function, *arguments, look=lambda graph: None, **options):
     """The ops of the first graph that Inductor would generate code for. It stops there, which saves the time."""
     seen = []
 
-    def look(graph):
+    def stop(graph):
+        look(graph)
         seen.extend(str(node.target).split(".")[1] for node in graph.nodes if str(node.target).count(".") == 2)
         raise _Seen
 
     try:
-        torch.compile(function, fullgraph=True, options={"post_grad_custom_pre_pass": look, **options})(*arguments)
+        torch.compile(function, fullgraph=True, options={"post_grad_custom_pre_pass": stop, **options})(*arguments)
     except Exception:
         if not seen:
             raise

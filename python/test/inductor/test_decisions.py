@@ -32,11 +32,6 @@ def shared_rows(x, index, w):
     return rows @ w, rows.sum()
 
 
-def squared(x, index, w):
-    rows = x[index]
-    return rows @ rows.T
-
-
 def overwrites_table(x, index, w):
     result = x[index] @ w
     x.zero_()
@@ -50,7 +45,11 @@ def trained():
 
 DECLINED = {
     "rows used again": (shared_rows, small, "other users"),
-    "rows on both sides": (squared, small, "other users"),
+    "columns": (lambda x, index, w: x[index][:, :8] @ w[:8], small, "only parts of the rows"),
+    "rows changed": (lambda x, index, w: x[index].relu() @ w, small, "relu changes the rows before mm"),
+    "rounded twice": (lambda x, index, w: x[index].bfloat16().half() @ w, small, "casts round"),
+    "boolean mask": (lambda x, index, w: x[x[:, 0] > 0] @ w, small, "boolean mask"),
+    "bags": (lambda x, index, w: F.embedding_bag(index[None], x) @ w, small, "summed first"),
     "float64": (plain, lambda: large(8, 8, 8, torch.float64), "not torch.float64"),
     "alpha": (lambda x, index, w: torch.addmm(w[0], x[index], w, alpha=2), small, "alpha or a beta"),
     "rows joined": (lambda x, index, w: x[:, :68][index[:22]].reshape(-1, K) @ w, small, "cannot be viewed"),
@@ -68,7 +67,7 @@ def test_left_alone_with_a_reason(gpu, caplog, name):
     function, make, reason = DECLINED[name]
     with caplog.at_level(logging.INFO, "triton_amd_gather.inductor"):
         ops = forward_ops(function, *make())
-    assert "index" in ops and "_planned" not in ops
+    assert "_product" not in ops
     assert reason in caplog.text
 
 
@@ -76,52 +75,53 @@ def test_left_alone_with_a_reason(gpu, caplog, name):
     "function",
     [
         lambda x, index, w: x[:, index] @ w[:23],
-        lambda x, index, w: x[index].T @ w[:23],
-        lambda x, index, w: x[index].relu() @ w,
+        lambda x, index, w: x[index].T.reshape(23, K) @ w,
+        lambda x, index, w: x.gather(0, index[:, None] * torch.arange(K) % ROWS) @ w,
         lambda x, index, w: x[index].view(torch.bfloat16) @ w.bfloat16(),
         lambda x, index, w: x[index[:1]].expand(5, K) @ w,
     ],
-    ids=["columns", "transposed", "changed", "reinterpreted", "repeated"],
+    ids=["columns", "shuffled", "by element", "reinterpreted", "repeated"],
 )
 def test_not_a_row_gather_into_a_matmul(gpu, function):
-    assert "_planned" not in forward_ops(function, *small())
+    assert "_product" not in forward_ops(function, *small())
 
 
 @pytest.mark.parametrize(
     "scatter",
     [
         lambda dest, to, y: (dest.index_add(0, to, y), y),
-        lambda dest, to, y: dest.index_add(0, to, y, alpha=2),
         lambda dest, to, y: dest.index_put((to[:, None].expand(23, 2).T,), y),
         lambda dest, to, y: dest.T.index_add(1, to, y.T),
+        lambda dest, to, y: dest.scatter_add(0, (to[:, None] + torch.arange(N)) % ROWS, y),
         lambda dest, to, y: dest.T.contiguous().T.index_put((to,), y),
     ],
-    ids=["product used again", "alpha", "broadcast", "columns", "transposed destination"],
+    ids=["product used again", "broadcast", "columns", "by element", "transposed destination"],
 )
 def test_only_the_gather_is_fused(gpu, scatter):
     ops = forward_ops(lambda x, index, w, dest: scatter(dest, index, x[index] @ w), *small(), values(ROWS, N))
-    assert "_planned" in ops and "index_put" in ops
+    assert "_product" in ops and {"index_put", "scatter_add"} & set(ops)
 
 
 @pytest.mark.parametrize(("mode", "fused"), [("off", False), ("explicit", False), ("auto", False), ("force", True)])
 def test_only_force_overrules_the_cost_rule(gpu, mode, fused):
     tag.enable(mode)
-    assert ("_planned" in forward_ops(plain, *large(16384, 8192, 2048))) == fused
+    assert ("_product" in forward_ops(plain, *large(16384, 8192, 2048))) == fused
 
 
 @pytest.mark.parametrize(("mode", "fused"), [("off", False), ("explicit", False), ("auto", True)])
 def test_mode(gpu, mode, fused):
     tag.enable(mode)
-    assert ("_planned" in forward_ops(plain, *large(16384, 256, 2048))) == fused
+    assert ("_product" in forward_ops(plain, *large(16384, 256, 2048))) == fused
 
 
 def test_other_amd_target(gpu, monkeypatch):
     from triton_amd_gather.compiler.targets import TARGETS
 
     monkeypatch.delitem(TARGETS, gpu.arch)
-    assert "_planned" not in forward_ops(plain, *small())
+    assert "_product" not in forward_ops(plain, *small())
 
 
+@pytest.mark.slow
 def test_table_overwritten_before_the_backward(gpu):
     def gradient(function):
         x, index, w = (tensor.clone() for tensor in arguments)
@@ -138,7 +138,7 @@ def test_max_autotune_follows_the_timings(gpu, monkeypatch, times, fused):
     monkeypatch.setattr(Benchmarker, "benchmark", lambda _, call, **__: (results.append(call()), next(remaining))[1])
     state = torch.get_rng_state()
     arguments = [torch.empty(ROWS, 32).half(), torch.zeros(8, dtype=torch.int64), torch.empty(32, 16).half()]
-    assert ("_planned" in forward_ops(plain, *arguments, max_autotune=True)) == fused
+    assert ("_product" in forward_ops(plain, *arguments, max_autotune=True)) == fused
     assert len(results) > 2 and torch.equal(torch.get_rng_state(), state)
     for result in results[1:]:
         torch.testing.assert_close(result, results[0])

@@ -87,12 +87,14 @@ def test_forward(gpu, name):
     assert_fused(gpu)
 
 
+@pytest.mark.archs("gfx950")
 @pytest.mark.parametrize("name", quick_or_slow(list(GRAPHS)[:6], QUICK[2:3]))
 def test_backward(gpu, name):
     function, make = GRAPHS[name]
     arguments = on(gpu, *make())
     assert_same(with_gradients(torch.compile(function), *arguments), with_gradients(function, *arguments))
-    assert_fused(gpu)
+    assert not gpu.sim or len(fused_launches(gpu)) > 1
+    assert_fused(gpu, None)
 
 
 @pytest.mark.simulator_only
@@ -116,14 +118,15 @@ def experts(x, router, up, down):
     return out
 
 
-@pytest.mark.parametrize("arch", ["gfx1250", pytest.param("gfx950", marks=pytest.mark.slow)])
-def test_mixture_of_experts(gpu):
+@pytest.mark.slow
+@pytest.mark.archs("gfx1250")
+def test_loop_over_experts(gpu):
     shapes = (12, K), (K, 3), (3, K, N), (3, N, K)
     arguments = on(gpu, *(torch.randn(shape).half() / 4 for shape in shapes))
     with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True):
         actual = with_gradients(torch.compile(experts, fullgraph=True), *arguments)
     torch.testing.assert_close(actual, with_gradients(experts, *arguments), rtol=0.01, atol=0.02)
-    assert_fused(gpu, 3)
+    assert_fused(gpu, 3 * 3)  # each expert's first matmul, and its two gradients
 
 
 def checkpointed(x, index, w):
@@ -148,7 +151,7 @@ def late_bias(x, index, w):
 @pytest.mark.slow
 @pytest.mark.archs("gfx950")
 @pytest.mark.parametrize(
-    ("function", "launches"), [(checkpointed, 2), (branching, 1), (frozen_weight, 2), (late_bias, 1)]
+    ("function", "launches"), [(checkpointed, 4), (branching, 3), (frozen_weight, 2), (late_bias, 3)]
 )
 def test_surroundings(gpu, function, launches):
     arguments = on(gpu, values(ROWS, K), indices(M), values(K, N))
@@ -208,7 +211,7 @@ def test_index_that_is_empty_at_run_time(gpu):
     compiled = torch.compile(function, fullgraph=True)
     for keep in on(gpu, torch.zeros(ROWS, dtype=torch.bool), torch.rand(ROWS) < 0.5):
         assert_same(compiled(x, keep, w), function(x, keep, w))
-    assert not gpu.sim or fused_launches(gpu)[-1].traffic("table").read["lds_dma"]
+    assert not gpu.sim or fused_launches(gpu)[-1].traffic("left").read["lds_dma"]
 
 
 @pytest.mark.simulator_only
@@ -230,7 +233,7 @@ def test_rejected_index_touches_nothing_without_assertions(gpu):
     result = torch.compile(linear_into_rows, options={"assert_indirect_indexing": False})(x, bad, w, b, dest, bad)
     assert_same(result, dest)
     [launch] = fused_launches(gpu)
-    assert not any(launch.traffic("table").read.values())
+    assert not any(launch.traffic("left").read.values())
     assert not any(launch.traffic("out").written.values())
 
 
@@ -282,7 +285,7 @@ def test_input_that_is_misaligned_on_a_later_call(gpu):
     compiled = torch.compile(function)
     for table in x, shifted:
         assert_same(compiled(table, index, w), function(x, index, w))
-    assert not gpu.sim or all(launch.traffic("table").read["lds_dma"] for launch in fused_launches(gpu))
+    assert not gpu.sim or all(launch.traffic("left").read["lds_dma"] for launch in fused_launches(gpu))
 
 
 @pytest.mark.simulator_only

@@ -20,6 +20,7 @@ POINTWISE = {
 }
 
 
+@pytest.mark.archs("gfx1250")
 @pytest.mark.parametrize("name", POINTWISE)
 def test_pointwise_kernels_are_explained_and_keep_their_registers(gpu, name):
     function, kind = POINTWISE[name]

@@ -19,9 +19,9 @@ from triton.backends.compiler import GPUTarget
 
 import triton_amd_gather as tag
 from triton_amd_gather.compat.triton.offline import compile_for
+from triton_amd_gather.ops import launch
 from triton_amd_gather.ops.kernel import gather_matmul_kernel
 from triton_amd_gather.ops.matmul import as_problem
-from triton_amd_gather.ops.problem import Tile, default_tile
 from triton_amd_gather.simulator import DeviceAssertionError
 
 pytestmark = pytest.mark.archs("gfx1250", "gfx950")
@@ -136,8 +136,9 @@ def test_result_can_be_changed_in_place():
     ("m", "n"), [(4096, 1024), *(pytest.param(*sides, marks=pytest.mark.slow) for sides in ((4096, 64), (8, 1024)))]
 )
 def test_large_tiles_keep_dma(arch, m, n):
-    problem, tile = as_problem(values(ROWS, 512), indices(m), values(n, 512).T), default_tile(m, n, 2)
-    _, arguments = problem.launch(tile, torch.empty(m, n).half())
+    problem = as_problem(values(ROWS, 512), indices(m), values(n, 512).T)
+    tile = launch.default_tile(problem)
+    arguments = launch.arguments(problem, tile, problem.empty_result())
     options = dict(num_warps=tile.num_warps, num_stages=tile.num_stages, debug=True, sanitize_overflow=False)
     assert tag.explain(compile_for(gather_matmul_kernel, arch, **arguments, **options))[0].lowering == DMA[arch]
 
@@ -145,7 +146,7 @@ def test_large_tiles_keep_dma(arch, m, n):
 @pytest.mark.slow
 def test_kernel_compiles_for_nvidia():
     problem = as_problem(*everything(), accumulate=True)
-    _, arguments = problem.launch(Tile(32, 64, 64), problem.dest)
+    arguments = launch.arguments(problem, launch.Tile(32, 64, 64), problem.empty_result())
     ptx = compile_for(gather_matmul_kernel, GPUTarget("cuda", 90, 32), **arguments, debug=True).asm["ptx"]
     assert "mma" in ptx and "__assertfail" in ptx
 

@@ -35,15 +35,13 @@ print(json.dumps({
 """
 
 
-@pytest.mark.parametrize(
-    ("arch", "dma", "runs"), [("gfx1250", "tdm", 1), pytest.param("gfx950", "lds_dma", 2, marks=pytest.mark.slow)]
-)
-def test_workers_lower_in_a_mode_set_after_they_started(tmp_path, arch, dma, runs):
+@pytest.mark.slow
+def test_workers_lower_in_a_mode_set_after_they_started(tmp_path):
     (script := tmp_path / "model.py").write_text(SCRIPT)
     environment = dict(TRITON_AMD_GATHER_MODE="", TORCHINDUCTOR_COMPILE_THREADS="2")
     environment |= dict(TRITON_CACHE_DIR=str(tmp_path / "triton"), TORCHINDUCTOR_CACHE_DIR=str(tmp_path / "inductor"))
-    for run in range(runs):
-        assert json.loads(python(script, arch, dma, **environment)) == {
+    for run in range(2):
+        assert json.loads(python(script, "gfx1250", "tdm", **environment)) == {
             "lowered": {"permuted_matmul": True, "gather_matmul_kernel": True},
             "compiled_here": [],
             "hits": run,

@@ -51,7 +51,7 @@ def graph_on_a_gpu():
 
 def test_nvidia_graph_gets_no_config(monkeypatch):
     monkeypatch.setattr(torch.version, "hip", None)
-    assert configure(*graph_on_a_gpu()) == {}
+    assert configure(*graph_on_a_gpu(), None) == {}
 
 
 def test_rocm_graph_is_keyed_by_its_device(monkeypatch):
@@ -60,7 +60,7 @@ def test_rocm_graph_is_keyed_by_its_device(monkeypatch):
     monkeypatch.setattr(
         torch.cuda, "get_device_properties", lambda _: SimpleNamespace(gcnArchName="gfx1250-strict:xnack-")
     )
-    patches = configure(module, arguments)
+    patches = configure(module, arguments, None)
     assert set(patches) == {"joint_custom_pre_pass", "post_grad_custom_post_pass"}
     [ours] = tree_leaves(patches["joint_custom_pre_pass"])
     assert ours.uuid().endswith("-auto--gfx1250")

@@ -26,6 +26,7 @@ from torch.utils._pytree import tree_leaves
 
 _JOINT, _LATE = "joint_custom_pre_pass", "post_grad_custom_post_pass"
 _UNKNOWN_SIZE = 256
+library_grouped_mm = torch._grouped_mm
 _INHERITED = ("stack_trace", "nn_module_stack", "source_fn_stack", "seq_nr", "custom", "original_aten", "from_node")
 _PARTITIONING = ("partitioner_tag", "recompute", "ac_graph_id")
 
@@ -156,12 +157,12 @@ def in_backward(node: Node) -> bool:
     return node.meta.get("partitioner_tag") in ("is_backward", "must_be_in_backward")
 
 
-def move_to_backward(node: Node) -> None:
+def move_to_backward(node: Node, passes_on: Callable[[Node], bool]) -> None:
     """Have the backward graph compute `node`, unless a forward node still depends on it, if only for a size."""
     moved = [node]
     for member in moved:
         moved += [user for user in member.users if not in_backward(user) and user not in moved]
-    if all(is_view(member) or member.target is torch.ops.aten.clone.default for member in moved[1:]):
+    if all(map(passes_on, moved[1:])):
         for member in moved:
             member.meta["partitioner_tag"] = "must_be_in_backward"
             member.meta.pop("recompute", None)
@@ -185,11 +186,21 @@ def tidy(graph: Graph) -> None:
     graph.eliminate_dead_code()
 
 
+def _sources_of_sizes(graph: Graph, arguments: Sequence[Any]) -> Iterator[Node]:
+    """A trace can use a symbolic size only if its symbols are among the inputs."""
+    sizes = [leaf for leaf in tree_leaves(arguments) if isinstance(leaf, torch.SymInt)]
+    wanted = {symbol for size in sizes for symbol in size.node.expr.free_symbols}
+    for node in graph.nodes if wanted else ():
+        if isinstance(value := node.meta.get("val"), torch.SymInt) and value.node.expr in wanted:
+            wanted.remove(value.node.expr)
+            yield node
+
+
 def replace(node: Node, function: Callable[..., torch.Tensor], arguments: Sequence[Any], like: Node) -> None:
     """Put the trace of `function(*arguments)` in the place of `node`. The new nodes count as part of `like`."""
     graph, inputs = node.graph, list[Node]()
     map_arg(arguments, inputs.append)
-    inputs = list(dict.fromkeys(inputs))
+    inputs = list(dict.fromkeys([*inputs, *_sources_of_sizes(graph, arguments)]))
 
     def run(*values: Any) -> torch.Tensor:
         return function(*map_arg(arguments, dict(zip(inputs, values, strict=True)).__getitem__))
@@ -238,8 +249,7 @@ def may_time() -> bool:
     return not config.deterministic
 
 
-def fastest(candidates: Callable[[], Sequence[Callable[[], object]]], device: torch.device) -> int:
-    """Which of the calls takes the least time. They are made and run on real tensors, outside the compiler's modes."""
+def times_of(candidates: Callable[[], Sequence[Callable[[], object]]], device: torch.device) -> list[float]:
+    """How long each call takes. They are made and run on real tensors, outside the compiler's modes."""
     with no_dispatch(), torch.no_grad():
-        times = [benchmarker.benchmark(call, device=device) for call in candidates()]
-    return times.index(min(times))
+        return [benchmarker.benchmark(call, device=device) for call in candidates()]

@@ -4,6 +4,7 @@ A graph's mode is read once, when its compilation starts. It is kept in Inductor
 inherits and the graph caches hash. Each kernel's source then carries it, to the workers and into every kernel cache.
 """
 
+import functools
 import importlib
 import inspect
 import os
@@ -23,6 +24,9 @@ kernel with this constexpr also keeps its device asserts, which torch up to 2.13
 """
 _COMPILER = "torch._inductor.compile_fx"
 _GRAPHS = f"{__package__}.inductor_graphs"
+
+shape_breaks: dict[tuple[str, int], set[tuple[str, str]]] = {}
+"""Each line at which Dynamo gave up on a shape that depends on data, with the files and functions that led there."""
 
 
 def install() -> bool:
@@ -53,20 +57,33 @@ def compile_graph(stock: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     try:
         from torch._inductor import config
 
+        from .inductor_notes import Notebook
+
         for patch in patches.INDUCTOR.patches:  # They work only together.
             getattr(*patches.locate(patch.target))
         call = inspect.signature(stock).bind(*args, **kwargs)
         theirs = call.arguments.get("config_patches") or {}
         # By name, as the passes are a layer above this one.
         configure = importlib.import_module("triton_amd_gather.inductor.configuration").configure
+        notebook = Notebook(call.arguments["model_"])
         with config.patch(theirs):
-            ours = configure(call.arguments["model_"], call.arguments["example_inputs_"])
+            ours = configure(call.arguments["model_"], call.arguments["example_inputs_"], notebook)
         if ours:
+            notebook.open()
+            inner = call.arguments.get("inner_compile") or call.signature.parameters["inner_compile"].default
+            call.arguments["inner_compile"] = functools.partial(notebook.compile, inner)
             call.arguments["config_patches"] = theirs | ours
             args, kwargs = call.args, call.kwargs
     except Exception as error:
         versions.warn_of_change(f"{type(error).__name__}: {error}")
     return stock(*args, **kwargs)
+
+
+def note_break(stock: Callable[..., None], error: Any, *args: Any, **kwargs: Any) -> None:
+    stock(error, *args, **kwargs)
+    if (stack := getattr(error, "real_stack", None)) and str(error).startswith("Dynamic shape operator"):
+        callers = shape_breaks.setdefault((stack[-1].filename, stack[-1].lineno), set())
+        callers.update((frame.filename, frame.name) for frame in stack)
 
 
 def _mode_of_kernels() -> str | None:

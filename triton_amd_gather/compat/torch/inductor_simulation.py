@@ -4,9 +4,11 @@ Torch is not imported for this: each of its modules is patched when it arrives, 
 """
 
 import contextlib
+import inspect
 import sys
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
+from types import SimpleNamespace
 from typing import Any
 from unittest import mock
 
@@ -19,7 +21,7 @@ from . import inductor_hooks
 CONFIG = {
     "cpu_backend": "triton",
     "disable_padding_cpu": False,
-    "use_static_triton_launcher": False,  # It calls HIP directly.
+    "use_static_triton_launcher": False,  # for a worker, which has none of the patches
     "triton.autotune_pointwise": False,  # Each trial would be a whole simulated launch.
     "autotune_in_subproc": False,
 }
@@ -71,6 +73,41 @@ def matmul_heuristic(stock: Callable[..., Any], template: str, device_type: str,
     cpu = stock(template, device_type, op)
     classes = {name.lower(): value for name, value in vars(sys.modules[type(cpu).__module__]).items()}
     return classes.get(type(cpu).__name__.lower().replace("cpu", "rocm"), lambda: cpu)()
+
+
+def asking_the_gpu(stock: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """For a heuristic that is told a device, and then asks `torch.cuda` about it."""
+    import torch
+    from torch._dynamo.device_interface import CpuInterface
+
+    simulated = driver.active.device
+    arch, units = family(simulated.arch), simulated.compute_units
+    major, minor = int(arch[3:-2]), int(arch[-2])
+    properties = SimpleNamespace(gcnArchName=arch, major=major, minor=minor, multi_processor_count=units)
+    answers: Any = dict(get_device_properties=lambda *_: properties, get_device_capability=lambda *_: (major, minor))
+    counted = mock.patch.object(CpuInterface, "get_multi_processor_count", lambda _: units, create=True)
+    with mock.patch.multiple(torch.cuda, **answers), counted:
+        return as_rocm(stock, *("cuda" if isinstance(a, str) and a == "cpu" else a for a in args), **kwargs)
+
+
+def flex_template(stock: Callable[..., Any], query: Any, *args: Any) -> Any:
+    """Inductor's lowering once more, with another answer to its first question: whether the query is on the CPU."""
+    import torch
+
+    def elsewhere() -> Any:
+        del query.get_device
+        return torch.device("cuda")
+
+    query.get_device = elsewhere
+    return inspect.unwrap(sys.modules["torch._inductor.kernel.flex.flex_attention"].flex_attention)(query, *args)
+
+
+def with_log_sums(stock: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    import torch
+
+    options = stock(*args, **kwargs)
+    options["OUTPUT_LOGSUMEXP"] = options["OUTPUT_LOGSUMEXP"] or torch.is_grad_enabled()
+    return options
 
 
 def modelled_time(stock: Any, benchmarker: Any, call: Callable[[], object], *_: Any, **__: Any) -> float:

@@ -1,0 +1,175 @@
+"""What may follow a matmul inside its kernel: a bias, factors for each row, and a scatter of the rows."""
+
+import operator
+from collections.abc import Container
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.fx import Node
+
+from ..compat.torch.inductor_graphs import in_backward, value_of
+from ..ops.problem import KERNEL_DTYPES, Operand, Problem, Scatter
+from . import gathers, nodes
+from .nodes import aten, equal
+
+
+class Target(NamedTuple):
+    """Where the rows go."""
+
+    dest: Any
+    """None for a permutation, which leaves no row of it."""
+    index: Any
+    by_element: bool
+    """Whether `index` is `torch.scatter`'s, with an entry for each element."""
+    accumulate: bool
+    wrap: bool
+    dtype: torch.dtype
+
+
+class Tail(NamedTuple):
+    """The operands of an epilogue. They are nodes in a graph, and tensors when the replacement is traced."""
+
+    bias: Any = None
+    factors: tuple[Any, ...] = ()
+    target: Target | None = None
+
+    def after(self, problem: Problem) -> Problem:
+        shape, scale, scatter = problem.shape, problem.scale, None
+        rows, device = (shape[0] if len(shape) == 2 else shape[0] * shape[1]), problem.left.table.device
+        wide = dict(dtype=torch.float32, device=device)
+        if isinstance(self.bias, gathers.Rows):
+            problem = problem._replace(bias=self.bias.operand())
+        elif self.bias is not None:
+            problem = problem._replace(bias=Operand(self.bias if self.bias.dim() == 1 else self.bias.reshape(shape)))
+        for factor in self.factors:
+            each = factor.reshape(rows) if isinstance(factor, Tensor) else torch.full((rows,), factor, **wide)
+            scale = each if scale is None else scale.float() * each
+        if self.target:
+            dest, index, by_element, accumulate, wrap, dtype = self.target
+            dest = torch.empty(rows, shape[-1], dtype=dtype, device=device) if dest is None else dest
+            scatter = Scatter(dest, (index[:, 0] if by_element else index).reshape(rows), accumulate, wrap)
+        return problem._replace(scale=scale, scatter=scatter)
+
+
+class Epilogue(NamedTuple):
+    steps: tuple[Node, ...]
+    """After the matmul, up to the scatter, or else up to the adding of the bias."""
+    tail: Tail
+
+    @property
+    def scatter(self) -> Node | None:
+        return self.steps[-1] if self.tail.target else None
+
+
+def _is_sorting(node: Node) -> bool:
+    """Whether `node` is the argsort of a vector, and so a permutation."""
+    source: Any = node.args[0] if node.target is operator.getitem and node.args[1] == 1 else None
+    return source is not None and nodes.packet(source) is aten.sort and value_of(node).dim() == 1
+
+
+def _inverted(index: Node) -> Node | None:
+    """The permutation that `index` is the inverse of."""
+    args: Any = index.args
+    if _is_sorting(index):
+        sort = args[0]
+        is_descending = sort.kwargs.get("descending") or any(sort.args[2:])
+        return sort.args[0] if _is_sorting(sort.args[0]) and not is_descending else None
+    if index.target is aten.scatter.src:
+        order, values = args[2:4]
+    elif index.target is aten.index_put.default and len(args[1]) == 1 and not any(args[3:]):
+        [order], values = args[1:3]
+    else:
+        return None
+    counts = values.target is torch.ops.prims.iota.default and (values.kwargs["start"], values.kwargs["step"]) == (0, 1)
+    same_length = all(equal(tuple(value_of(index).shape), tuple(v.shape)) for v in value_of((order, values)))
+    return order if counts and same_length and _is_sorting(order) else None
+
+
+def _as_target(node: Node, source: Node) -> Target | None:
+    """`node`, if it puts each row of `source` into one row of a contiguous matrix."""
+    args: Any = node.args
+    product, result = value_of((source, node))
+    if (gather := gathers.as_gather(node)) and node.args[0] is source and gather.dim is None:
+        [index, *others] = gather.indices
+        order = None if others or index is None else _inverted(index)
+        whole = order and product.dim() == 2 and equal(tuple(product.shape), tuple(result.shape))
+        return Target(None, order, False, False, False, product.dtype) if whole else None
+    by_element = node.target in (aten.scatter.src, aten.scatter_add.default, aten.scatter_reduce.two)
+    if node.target in (aten.index_put.default, aten._unsafe_index_put.default) and not any(args[1][1:]):
+        index, values, accumulate = args[1][0], args[2], any(args[3:])
+    elif by_element or node.target is aten.index_add.default:  # bfloat16's index_add is not decomposed
+        plain = node.kwargs.get("alpha", 1) == 1 and node.kwargs.get("include_self", True)
+        if not plain or args[4:] not in ((), ("sum",)) or args[1] not in (0, -2):
+            return None
+        index, values, accumulate = args[2], args[3], node.target is not aten.scatter.src
+    else:
+        return None
+    if values is not source or args[0] is source or not nodes.is_index(index) or result.dim() != 2:
+        return None
+    if by_element and not nodes.names_whole_rows(index, args[0]):
+        return None
+    listed = value_of(index)
+    alike = result.dtype == product.dtype and result.device == listed.device == product.device
+    shape = tuple(listed.shape) if by_element else (*listed.shape, result.shape[1])
+    fits = alike and equal(result.stride(), (result.shape[1], 1)) and equal(tuple(product.shape), shape)
+    return Target(args[0], index, by_element, accumulate, nodes.wraps(node), result.dtype) if fits else None
+
+
+def _other_operand(node: Node, source: Node, op: Any) -> Any:
+    """What `op` combines `source` with: a number, or a tensor that the kernel can read."""
+    others = [argument for argument in node.args if argument is not source]
+    if node.target is not op or node.kwargs or len(others) != 1 or value_of(node).dtype not in KERNEL_DTYPES:
+        return None
+    other, product = value_of((others[0], source))
+    if isinstance(others[0], Node):
+        readable = isinstance(other, Tensor) and other.dtype in KERNEL_DTYPES and other.device == product.device
+        return others[0] if readable else None
+    return other
+
+
+def _as_bias(node: Node, source: Node) -> Any:
+    """A vector, a matrix, or rows that are gathered, as a bias for each expert is."""
+    bias, shape = _other_operand(node, source, aten.add.Tensor), tuple(value_of(source).shape)
+    if not isinstance(bias, Node) or not any(equal(tuple(value_of(bias).shape), s) for s in (shape, shape[-1:])):
+        return None
+    path = gathers.path_to(bias, value_of(bias).dtype)
+    if len(shape) == value_of(bias).dim() == 2 and (gather := gathers.as_gather(path.source)):
+        is_plain = not any(map(nodes.transposes, path.steps)) and not gathers.table_costs_more(gather)
+        rows = gathers.as_rows(gather, shape, False, torch.float32)
+        return rows if is_plain and not isinstance(rows, str) else bias
+    return bias
+
+
+def _as_factor(node: Node, source: Node) -> Any:
+    if scaled := nodes.scaled_rows(node):
+        return scaled[1] if scaled[0] is source else None
+    factor = _other_operand(node, source, aten.mul.Tensor)
+    return None if isinstance(factor, Node) else factor
+
+
+def find(matmul: Node, has_bias: bool, taken: Container[Node]) -> Epilogue:
+    """The longest run up to a scatter. Without one, Inductor fuses the same steps into whatever follows them."""
+    steps, tail, short = list[Node](), Tail(), Epilogue((), Tail())
+    value, product = matmul, value_of(matmul)
+    while len(value.users) == 1:
+        [user] = value.users
+        if user in taken or user.op != "call_function" or in_backward(user) != in_backward(matmul):
+            break
+        steps.append(user)
+        if not (nodes.keeps_order(user) or nodes.is_cast(user)):
+            if "val" not in user.meta or not equal(tuple(value_of(value).shape[-1:]), tuple(product.shape[-1:])):
+                break
+            if not has_bias and not tail.factors and (bias := _as_bias(user, value)) is not None:
+                tail, has_bias = tail._replace(bias=bias), True
+                is_vector = isinstance(bias, Node) and value_of(bias).dim() == 1
+                if is_vector and all(value_of(step).dtype == product.dtype for step in steps):
+                    short = Epilogue(tuple(steps), tail)
+            elif (factor := _as_factor(user, value)) is not None:
+                tail = tail._replace(factors=(*tail.factors, factor))
+            elif not torch.are_deterministic_algorithms_enabled() and (target := _as_target(user, value)):
+                return Epilogue(tuple(steps), tail._replace(target=target))
+            else:
+                break
+        value = user
+    return short
