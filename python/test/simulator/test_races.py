@@ -73,7 +73,7 @@ def test_a_race_only_warns_unless_asked_for():
 @triton.jit
 def accumulate(Total, Lock, Count, LOCKED: tl.constexpr):
     if LOCKED:
-        while tl.atomic_cas(Lock, 0, 1):
+        while tl.atomic_cas(Lock, 0, 1) == 1:
             pass
     tl.store(Total, tl.load(Total) + 1)
     tl.debug_barrier()
