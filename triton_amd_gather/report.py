@@ -28,7 +28,7 @@ class Site:
     kind: str
     """"gather" or "scatter"."""
     lowering: str
-    """"tdm", "lds_dma" or "stock"."""
+    """"tdm", "lds_dma", "register" or "stock"."""
     reason: str
     location: str
     """`file:line` in the user's source."""
@@ -55,5 +55,9 @@ def explain(compiled: Any) -> Sites:
             f"compiled must be a compiled kernel, as `kernel[grid](...)` returns, not {type(compiled).__name__}"
         )
     relocate = sources_of(getattr(compiled, "src", None)).relocate
-    sites = getattr(metadata, "gather_sites", ())
+    ran = (getattr(compiled, "stand_in", None) or compiled).metadata  # another, if its latest launch failed a guard
+    sites = getattr(ran, "gather_sites", ())
+    if ran is not metadata and ran.gather_mode == "off":
+        once = {"lowering": "stock", "reason": "in this launch its loop runs only once, so there is nothing to overlap"}
+        sites = [site if site["lowering"] == "stock" else site | once for site in metadata.gather_sites]
     return Sites(Site(**site | {"location": relocate(site["location"])}) for site in sites)

@@ -7,7 +7,6 @@ from ..report import Site, warn_of_fallback
 from .kernel import Kernel
 from .passes import Leg, run
 from .planning import cost
-from .planning.plan import Ring
 from .prepare.marks import declined
 
 _ATTEMPTS = 3
@@ -24,7 +23,7 @@ def fit(source: Kernel) -> Kernel:
     """The best candidate for `source`, which is TTIR."""
     options, candidates = source.options, _Candidates(source)
     ours = candidates.best()
-    if ours and not cost.is_doubtful(ours.footprint, options):
+    if ours and (options.mode == "force" or not ours.footprint.spills):
         return ours
     if not ours and not candidates.sites:
         return stock(source, [])
@@ -38,7 +37,7 @@ def fit(source: Kernel) -> Kernel:
         return rescue
     if theirs.footprint.lds_bytes > options.target.lds_bytes:
         return ours or candidates.at_any_cost() or theirs
-    if ours and (refusal := cost.check_footprint(ours.footprint, theirs.footprint, options)):
+    if ours and (refusal := cost.check_spills(ours.footprint, theirs.footprint, ours.spare_cycles)):
         theirs.sites = [
             s if s.lowering == "stock" else replace(s, lowering="stock", reason=refusal.reason) for s in ours.sites
         ]
@@ -59,22 +58,15 @@ class _Candidates:
         try:
             if self.prepared is None:
                 self.prepared = self.source.fork()
-                if not run(self.prepared, Leg.PREPARE):
+                has_sites = run(self.prepared, Leg.PREPARE)
+                self.source.block_sites = self.prepared.block_sites
+                if not has_sites:
                     return None
-            lds_bytes = self.options.target.lds_bytes
-            ours = self.within(self.prepared, lds_bytes)
-            if (
-                ours
-                and self.options.mode == "auto"
-                and _depth(ours) > 2
-                and cost.occupancy_is_one(ours.footprint, self.options)
-            ):
-                ours = self.within(self.prepared, lds_bytes // 2) or ours
+            return self.fitted(self.prepared)
         except Exception as error:
             reason = warn_of_fallback("fell back to stock Triton", error)
             self.sites, self.prepared = [replace(site, lowering="stock", reason=reason) for site in self.sites], None
             return None
-        return ours
 
     def at_any_cost(self) -> Kernel | None:
         if self.prepared is None or self.options.mode != "auto":
@@ -82,9 +74,9 @@ class _Candidates:
         self.prepared.at_any_cost = True
         return self.best()
 
-    def within(self, prepared: Kernel, lds_bytes: int) -> Kernel | None:
-        """Lower with less and less LDS for the buffers, until the whole kernel takes no more than `lds_bytes`."""
-        budget = lds_bytes
+    def fitted(self, prepared: Kernel) -> Kernel | None:
+        """Lower with less and less LDS for the buffers, until the whole kernel fits."""
+        budget = lds_bytes = self.options.target.lds_bytes
         for attempt in itertools.count():
             kernel = prepared.fork(lds_budget=budget if attempt < _ATTEMPTS else 0, sites=self.sites)
             try:
@@ -94,9 +86,5 @@ class _Candidates:
                 self.sites = kernel.sites
             if kernel.footprint.lds_bytes <= lds_bytes:
                 return kernel
-            budget = max(part.lds_bytes for _, part in kernel.planned) - (kernel.footprint.lds_bytes - lds_bytes)
+            budget = max(part.lds_bytes for part in kernel.planned) - (kernel.footprint.lds_bytes - lds_bytes)
         return None
-
-
-def _depth(kernel: Kernel) -> int:
-    return max(part.depth if isinstance(part, Ring) else 1 for _, part in kernel.planned)

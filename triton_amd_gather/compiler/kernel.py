@@ -6,7 +6,6 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ..report import Site
-from .ir import Op
 from .lowering.engines import ENGINES
 from .planning.cost import Footprint
 from .planning.engine import CompileOptions, Copy
@@ -27,15 +26,18 @@ class Kernel:
     triton_options: Any
     metadata: Metadata
     marks: list[Mark] = field(default_factory=list)
+    rolled: Program | None = None
+    """The source, if stock's `ttir` stage unrolls a loop of it."""
 
     lds_budget: int = 0
     """What one ring or copy may take."""
     at_any_cost: bool = False
     sites: list[Site] = field(default_factory=list)
-    planned: list[tuple[Op, Ring | InPlace]] = field(default_factory=list)
-    """Each with its function. Inner loops come before the loops around them."""
+    planned: list[Ring | InPlace] = field(default_factory=list)
+    """Inner loops come before the loops around them."""
     transfers: list[list[tuple[Copy, Transfer]]] = field(default_factory=list)
     """Of each that is planned."""
+    block_sites: list[Site] = field(default_factory=list)
     tile_sites: list[Site] = field(default_factory=list)
 
     outputs: dict[str, tuple[str, Metadata]] = field(default_factory=dict)
@@ -56,6 +58,10 @@ class Kernel:
     def footprint(self) -> Footprint:
         assembly, metadata = self.outputs["amdgcn"]
         return Footprint.of(assembly, metadata["shared"])
+
+    @property
+    def spare_cycles(self) -> float:
+        return min((part.spare for part in self.planned if isinstance(part, Ring)), default=0)
 
     def fork(self, **changes: Any) -> Kernel:
         """A copy that later steps can change without changing this one."""

@@ -27,11 +27,17 @@ class Leg(Flag):
 STEPS: tuple[tuple[Leg, Callable[[Kernel], bool | None]], ...] = (
     (Leg.FRONT, steps.place_marks),  # explicit calls keep their names through Triton's passes
     (Leg.FRONT, steps.descriptor_gathers),  # desc.gather and desc.scatter become pointer code
+    (Leg.FRONT, steps.keep_rolled),  # a copy from before stock unrolls any loop
     (Leg.FRONT, steps.stock_ttir),
     (Leg.PREPARE, steps.find_sites),  # ends here if there is no gather or scatter
+    (Leg.PREPARE, steps.unroll_others),  # go back to that copy, and unroll only the loops with no gather
+    (Leg.PREPARE, steps.unit_arguments),  # an argument that is 1 becomes a constant
+    (Leg.PREPARE, steps.common_arms),  # a load that both arms of a branch make becomes one
     (Leg.PREPARE, steps.loop_forms),  # a `while` that counts becomes a `for`; flatten=True is dropped
     (Leg.PREPARE, steps.descriptor_loads),  # desc.load beside a gather becomes pointer code
-    (Leg.PREPARE, steps.stock_layouts),  # make_ttgir, up to its loop scheduler
+    (Leg.PREPARE, steps.stock_matrix),  # make_ttgir, until each dot has its layout
+    (Leg.PREPARE, steps.share_dots),  # waves that would repeat a dot's rows share its columns instead
+    (Leg.PREPARE, steps.stock_layouts),  # more of make_ttgir, up to its loop scheduler
     (Leg.LOWER, steps.plan),  # recognize; choose engines, layouts and depth; ends here if nothing gains
     (Leg.LOWER, steps.pipeline),  # rings, waits, barriers and index prefetch
     (Leg.LOWER, steps.verify),  # the transfers, against the hardware's rules

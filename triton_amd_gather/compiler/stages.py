@@ -19,6 +19,8 @@ class Stages:
     def __init__(self, backend: Any, options: Any) -> None:
         self.backend, self.options, self.mode = backend, options, options.gather_mode
         self.marks: list[Mark] = []
+        self.rolled: tuple[TritonModule, Program | None] = None, None
+        """What the `ttir` stage gave, and the copy that it kept."""
         self.fault = ""
         self.is_lowered = False
         self.ahead: dict[str, tuple[Any, str, Metadata]] = {}
@@ -39,15 +41,19 @@ class Stages:
             return self.backend.make_ttir(module, metadata, options)
         finally:
             self.marks = kernel.marks
+        self.rolled = kernel.program.native(), kernel.rolled
         return kernel.program.native()
 
     def ttgir(self, module: TritonModule, metadata: Metadata, options: Any) -> TritonModule:
-        source = Kernel(Program(module), self.backend, options, metadata, self.marks)
+        (ours, rolled), self.rolled = self.rolled, (None, None)
+        is_unchanged = ours is module and not stock_passes.stages_are_inspected()
+        source = Kernel(Program(module), self.backend, options, metadata, self.marks, rolled if is_unchanged else None)
         if (obstacle := self.fault or self.obstacle()) or (self.mode == "explicit" and not self.marks):
             kernel = fit.stock(source, declined(self.marks, obstacle))
         else:
             kernel = fit.fit(source)
-        metadata.update(kernel.metadata, gather_sites=[asdict(site) for site in (*kernel.sites, *kernel.tile_sites)])
+        sites = (*kernel.sites, *kernel.tile_sites, *kernel.block_sites)
+        metadata.update(kernel.metadata, gather_sites=[asdict(site) for site in sites])
         stage_input = result = kernel.program.native()
         for stage, (output, left) in kernel.outputs.items():
             self.ahead[stage], stage_input = (stage_input, output, left), output

@@ -2,6 +2,7 @@
 
 from ..compat.triton import stock_passes
 from ..report import SITE_MARK
+from .analysis.sites import Sites, is_scatter
 from .ir import Module, Op
 from .kernel import Kernel
 from .lowering import tile_scatter
@@ -11,10 +12,17 @@ from .pipeline.in_place import build_in_place
 from .pipeline.lds import resolve_addresses
 from .pipeline.ring import build_ring
 from .planning import planner
+from .planning.guards import guards
 from .planning.plan import Ring
 from .prepare import marks
+from .prepare.arguments import fold_unit_arguments
+from .prepare.branches import merge_arms
 from .prepare.descriptors import to_pointers
 from .prepare.loops import normalize_loops
+from .prepare.row_sums import keep_sums_in_lanes
+from .prepare.waves import spread_waves
+
+_UNROLL = "tt.loop_unroll_factor"
 
 
 def place_marks(kernel: Kernel) -> None:
@@ -30,12 +38,39 @@ def descriptor_gathers(kernel: Kernel) -> None:
         to_pointers(kernel.program)
 
 
+def keep_rolled(kernel: Kernel) -> None:
+    if kernel.mode != "off" and kernel.program.mentions(_UNROLL):
+        kernel.rolled = kernel.program.copy()
+
+
 def stock_ttir(kernel: Kernel) -> None:
     kernel.backend.make_ttir(kernel.program.native(), kernel.metadata, kernel.triton_options)
 
 
 def find_sites(kernel: Kernel) -> bool:
-    return bool(kernel.marks or _sites(kernel, kernel.program.read()))
+    module = kernel.program.read()
+    found = _sites(kernel, module)
+    kernel.block_sites = marks.describe_blocks(module, (op for sites in found for op in sites.blocks()))
+    return bool(kernel.marks) or any(sites.gathers_and_scatters for sites in found)
+
+
+def unit_arguments(kernel: Kernel) -> None:
+    fold_unit_arguments(kernel.program.edit())
+
+
+def common_arms(kernel: Kernel) -> None:
+    for loop in _loops_with_gathers(kernel, kernel.program.edit()):
+        merge_arms(loop)
+
+
+def unroll_others(kernel: Kernel) -> None:
+    """Unrolling multiplies a ring's buffers, and its code."""
+    if kernel.rolled:
+        kernel.program = kernel.rolled.copy()
+        stock_passes.inline(kernel.program.native())
+        for loop in _loops_with_gathers(kernel, kernel.program.edit()):
+            loop.attributes.pop(_UNROLL, None)
+        stock_ttir(kernel)
 
 
 def loop_forms(kernel: Kernel) -> None:
@@ -51,40 +86,46 @@ def descriptor_loads(kernel: Kernel) -> None:
         stock_ttir(kernel)
 
 
+def stock_matrix(kernel: Kernel) -> None:
+    _make_ttgir(kernel, stock_passes.Part.MATRIX)
+
+
+def share_dots(kernel: Kernel) -> None:
+    if kernel.program.mentions("amd_mfma", "amd_wmma"):
+        module = kernel.program.edit()
+        for loop in _loops_with_gathers(kernel, module):
+            keep_sums_in_lanes(loop, spread_waves(loop, module), kernel.options.threads)
+
+
 def stock_layouts(kernel: Kernel) -> None:
-    stock_passes.until_pipeliner(kernel.backend.make_ttgir, kernel.program.native(), kernel.triton_options)
+    _make_ttgir(kernel, stock_passes.Part.LAYOUTS)
 
 
 def plan(kernel: Kernel) -> bool:
     module = kernel.program.read()
     marked = marks.find_marks(module, kernel.marks)
-    plans = {
-        function: planner.plan(
-            module, function, planner.find_sites(function, marked, kernel.mode), kernel.options, kernel.lds_budget
-        )
-        for function in module.functions()
-    }
-    kernel.sites = marks.describe(module, (v for p in plans.values() for v in p.verdicts), kernel.marks, marked)
-    kernel.planned = [(function, part) for function, p in plans.items() for part in p.parts]
+    plans = [planner.plan(module, sites, kernel.options, kernel.lds_budget) for sites in _sites(kernel, module)]
+    kernel.sites = marks.describe(module, (verdict for p in plans for verdict in p.verdicts), kernel.marks, marked)
+    kernel.planned = [part for p in plans for part in p.parts]
+    kernel.metadata["gather_guards"] = guards(kernel.planned, kernel.options)
     return bool(kernel.planned)
 
 
 def pipeline(kernel: Kernel) -> None:
-    kernel.program.edit()
+    module, options = kernel.program.edit(), kernel.options
     kernel.transfers = [
-        build_ring(part, kernel.options) if isinstance(part, Ring) else build_in_place(part, kernel.options, function)
-        for function, part in kernel.planned
+        build_ring(part, options, module) if isinstance(part, Ring) else build_in_place(part, options, module)
+        for part in kernel.planned
     ]
 
 
 def verify(kernel: Kernel) -> None:
-    for (_, part), transfers in zip(kernel.planned, kernel.transfers, strict=True):
+    for part, transfers in zip(kernel.planned, kernel.transfers, strict=True):
         verify_transfers(kernel.program.read(), transfers, part.lds_bytes, kernel.options)
 
 
 def stock_rest(kernel: Kernel) -> None:
-    module = kernel.program.native()
-    stock_passes.from_pipeliner(kernel.backend.make_ttgir, module, kernel.metadata, kernel.triton_options)
+    _make_ttgir(kernel, stock_passes.Part.REST)
 
 
 def lds_addresses(kernel: Kernel) -> None:
@@ -117,11 +158,17 @@ def stock_amdgcn(kernel: Kernel) -> None:
     kernel.outputs["amdgcn"] = make_amdgcn(llir, metadata, kernel.triton_options), metadata
 
 
-def _sites(kernel: Kernel, module: Module) -> list[Op]:
+def _make_ttgir(kernel: Kernel, part: stock_passes.Part) -> None:
+    module = kernel.program.native()
+    stock_passes.make_ttgir(kernel.backend.make_ttgir, part, module, kernel.metadata, kernel.triton_options)
+
+
+def _sites(kernel: Kernel, module: Module) -> list[Sites]:
     marked = marks.find_marks(module, kernel.marks)
-    return [site for function in module.functions() for site in planner.find_sites(function, marked, kernel.mode)]
+    return [Sites(function, marked, seeks=kernel.mode in ("auto", "force")) for function in module.functions()]
 
 
 def _loops_with_gathers(kernel: Kernel, module: Module) -> list[Op]:
-    around = (outer for site in _sites(kernel, module) if not planner.is_scatter(site) for outer in site.ancestors())
-    return list(dict.fromkeys(op for op in around if op.name in ("scf.for", "scf.while")))
+    gathers = (op for sites in _sites(kernel, module) for op in sites.gathers_and_scatters if not is_scatter(op))
+    around = dict.fromkeys(outer for op in gathers for outer in op.ancestors())
+    return [op for op in around if op.name in ("scf.for", "scf.while")]

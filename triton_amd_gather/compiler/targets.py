@@ -8,6 +8,34 @@ KIB = 1024
 
 
 @dataclass(frozen=True)
+class Rates:
+    """The timing model's parameters that the cost rule needs, in cycles and bytes. A test holds the two equal."""
+
+    hbm_bytes: float
+    """A cycle, for one compute unit when all are busy."""
+    hbm_latency: int
+    l2_bytes: float
+    l2_latency: int
+    in_flight: int
+    """A wave stalls when the unit's per-lane requests exceed this. Those of gfx1250's DMA do not count."""
+    lds_latency: int
+    issue: int
+    """Between two instructions of a wave."""
+
+
+RATES = {
+    "gfx90a": Rates(7, 745, 64, 291, 16 * KIB, 48, 4),
+    "gfx942": Rates(6.5, 920, 64, 291, 32 * KIB, 48, 4),
+    "gfx950": Rates(11.2, 1050, 64, 400, 32 * KIB, 60, 4),
+    "gfx1250": Rates(31, 1550, 128, 400, 32 * KIB, 75, 1),
+}
+TDM_STORE_BYTES = 64
+"""A cycle."""
+HIT_LATENCY = 100
+"""Of the first-level cache."""
+
+
+@dataclass(frozen=True)
 class Target:
     arch: str
     wave_size: int
@@ -22,11 +50,18 @@ class Target:
     """gfx12: each kind of memory instruction has its own counter. On gfx9 all vector loads complete in order."""
     has_buffer_to_lds: bool = True
     """gfx9: a wave's load to LDS fills consecutive slots from M0, and has a buffer form."""
+    aligns_loads_to_lds: bool = True
+    """Whether their global address must be a multiple of their size."""
     has_transposing_reads: bool = False
     vgprs: int = 512
     """The registers that the waves on one SIMD share, for each lane."""
+    simd_waves: int = 8
     streaming_bits: int = 0
     """The cache bits of a load with the `.cg` modifier."""
+
+    @property
+    def rates(self) -> Rates:
+        return RATES[self.arch]
 
 
 _CDNA3_PHASE = (*range(4), *range(20, 24))
@@ -48,8 +83,10 @@ TARGETS = {
             has_tdm=True,
             has_split_waits=True,
             has_buffer_to_lds=False,
+            aligns_loads_to_lds=False,
             has_transposing_reads=True,
             vgprs=1024,
+            simd_waves=16,
         ),
     )
 }

@@ -302,11 +302,11 @@ def test_a_fault_in_any_step_warns_with_its_traceback_and_gives_stocks_binary(gp
 
     table, index, out = whole_numbers(50, 64), row_numbers(16, 0, 50), torch.empty(16, 64, device=gpu.device)
     arguments, kernel = (*on(gpu, table, index), out, 0, 64, 16), triton.jit(sum_rows.fn)
-    stock = sum_rows[(1,)](*arguments[:2], torch.empty_like(out), *arguments[3:], gather_mode="off")
+    stock = sum_rows.warmup(*arguments, grid=(1,), num_stages=1, gather_mode="off")
     monkeypatch.setattr(passes, "STEPS", [(leg, faulty if f.__name__ == step else f) for leg, f in passes.STEPS])
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))  # An earlier run's binary would skip the fault.
     with pytest.warns(FallbackWarning, match=r'(?s)planted.*Traceback.*in faulty\n +raise KeyError\("planted"\)'):
-        compiled = kernel[(1,)](*arguments, gather_mode="force")
+        compiled = kernel[(1,)](*arguments, num_stages=1, gather_mode="force")
     assert_equal(out, table[index])
     assert compiled.asm["hsaco"] == stock.asm["hsaco"]
     assert all(site.lowering == "stock" and "planted" in site.reason for site in tag.explain(compiled))

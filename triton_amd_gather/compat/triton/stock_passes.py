@@ -1,6 +1,9 @@
-"""Runs our pass in the middle of the stock `make_ttgir`, without copying its pass list or patching anything global."""
+"""Runs our passes in the middle of the stock `make_ttgir`, without copying its list or patching anything global."""
 
+import contextlib
+import functools
 from collections.abc import Callable
+from enum import IntEnum
 from types import FunctionType
 from typing import Any
 
@@ -14,14 +17,28 @@ from .mlir import TritonModule, run_passes
 _STOCK_LOOPS_ONLY = ("add_block_pingpong", "add_in_thread_transpose")
 
 
-class _Overlay:
-    """`inner`, with some attributes replaced."""
+class Part(IntEnum):
+    """Of `make_ttgir`."""
 
-    def __init__(self, inner: Any, **replaced: Any) -> None:
-        self.__dict__.update(replaced, _inner=inner)
+    MATRIX = 0
+    """Up to the pass that gives each dot its layout."""
+    LAYOUTS = 1
+    """Those that spread the layouts through the kernel."""
+    REST = 2
+    """From the loop scheduler on."""
+
+
+class _Passes:
+    """Stands for a namespace of passes, and hands each one that is added to `add`."""
+
+    def __init__(self, inner: Any, add: Callable[..., None]) -> None:
+        self._inner, self._add = inner, add
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self._inner, name)
+        found = getattr(self._inner, name)
+        if name.startswith("add_"):
+            return functools.partial(self._add, name, found)
+        return found if callable(found) else _Passes(found, self._add)
 
 
 class _Reached(Exception):
@@ -32,43 +49,24 @@ def _with_globals(function: Any, **replaced: Any) -> Any:
     return FunctionType(function.__code__, function.__globals__ | replaced, closure=function.__closure__)
 
 
-def _amd_passes(**replaced: Callable[..., None]) -> _Overlay:
-    return _Overlay(amd, passes=_Overlay(amd.passes, ttgpuir=_Overlay(amd.passes.ttgpuir, **replaced)))
+def make_ttgir(stock: Any, part: Part, module: TritonModule, metadata: dict[str, Any], options: Any) -> None:
+    """Run one part of stock's function, but for the passes that assume that only stock has put tiles in LDS."""
+    now = Part.MATRIX
 
+    def add(name: str, adder: Callable[..., None], manager: Any, *arguments: Any) -> None:
+        nonlocal now
+        now = Part.REST if name == "add_schedule_loops" else now
+        if now > part:
+            manager.run(module, "make_ttgir")
+            raise _Reached
+        if now is part and name not in _STOCK_LOOPS_ONLY:
+            adder(manager, *arguments)
+        now = Part.LAYOUTS if name == "add_accelerate_matmul" else now
 
-def until_pipeliner(make_ttgir: Any, module: TritonModule, options: Any) -> None:
-    """Run the passes that come before the loop scheduler."""
-
-    def stop(manager: Any, *_: Any) -> None:
-        manager.run(module, "make_ttgir")
-        raise _Reached
-
-    try:
-        _with_globals(make_ttgir, amd=_amd_passes(add_schedule_loops=stop))(module, {}, options)
-    except _Reached:
-        return
-    raise RuntimeError("Triton's make_ttgir no longer calls add_schedule_loops")
-
-
-def from_pipeliner(make_ttgir: Any, module: TritonModule, metadata: dict[str, Any], options: Any) -> Any:
-    """Run the rest, but for the passes that assume that only stock has put tiles in LDS."""
-    reached = False
-
-    class Skipper:
-        """Stands for a namespace of passes, and drops those that are added before the loop scheduler."""
-
-        def __init__(self, inner: Any) -> None:
-            self.inner = inner
-
-        def __getattr__(self, name: str) -> Any:
-            nonlocal reached
-            found = getattr(self.inner, name)
-            if not name.startswith("add_"):
-                return found if callable(found) else Skipper(found)
-            reached |= name == "add_schedule_loops"
-            return found if reached and name not in _STOCK_LOOPS_ONLY else lambda *_: None
-
-    return _with_globals(make_ttgir, amd=Skipper(amd), passes=Skipper(passes))(module, metadata, options)
+    with contextlib.suppress(_Reached):
+        _with_globals(stock, amd=_Passes(amd, add), passes=_Passes(passes, add))(module, metadata, options)
+        if not now is part is Part.REST:
+            raise RuntimeError("Triton's make_ttgir no longer calls add_accelerate_matmul and add_schedule_loops")
 
 
 def amdgcn_stage(backend: Any, llir: str, is_lowered: bool) -> Any:
@@ -85,6 +83,10 @@ def amdgcn_stage(backend: Any, llir: str, is_lowered: bool) -> Any:
 def stages_are_inspected() -> bool:
     """Whether a user's hook may edit a module between two stages."""
     return knobs.runtime.add_stages_inspection_hook is not None
+
+
+def inline(module: TritonModule) -> None:
+    run_passes(module, passes.common.add_inliner)
 
 
 def descriptors_to_pointers(module: TritonModule) -> None:

@@ -11,7 +11,7 @@ from ..symbolic.bounds import Window, share_loads, window
 from ..symbolic.expr import COLUMNS, ITERATIONS, ROWS, Expr, trailing_zeros, walk
 from ..symbolic.vectors import group_start, step_in_group
 from .effects import is_volatile
-from .scalars import sources
+from .repeats import find_repeats
 from .tracing import REREADS, Read, Tracer, UntraceableError, before_conversions, loaded_by
 
 
@@ -33,13 +33,17 @@ class RowAccess:
     address: Expr
     """In bytes, and right only where `mask` holds."""
     mask: Expr
-    other: Value | None
-    """What masked elements read as, unless that is zero."""
+    fills_afterwards: bool
+    """Whether the load's mask and `other` are applied again once the tile is read. A copy fills with zeros only."""
     streaming: bool
+    contiguous_bytes: int
+    """The widest vector, up to 16 bytes, that is contiguous in memory."""
     aligned_bytes: int
-    """The widest vector, up to 16 bytes, that is contiguous and aligned in memory."""
+    """The widest that is also aligned."""
     masked_bytes: int
     """The widest vector, up to 16 bytes, that the mask never cuts."""
+    repeats: tuple[int, int] = (1, 1)
+    """Along each dimension, how many neighbours are one element in memory. All else describes the compact tile."""
 
     @property
     def rows(self) -> int:
@@ -66,6 +70,12 @@ class RowAccess:
         return any(x.op == "load" for x in walk([self.address, self.mask], ITERATIONS))
 
     @property
+    def streams_indices(self) -> bool:
+        """Whether each row of each iteration has an index of its own, so that those miss the caches as the rows do."""
+        loads = (x for x in walk([self.address], ITERATIONS) if x.op == "load" and x.deps & ROWS)
+        return any(step_in_group(load.args[0], self.row, 2) != 0 for load in loads)
+
+    @property
     def kept_columns(self) -> Window | None:
         """Those that the mask keeps in any row, if they are one range."""
         return window(self.mask_on(COLUMNS), self.column)
@@ -76,6 +86,16 @@ class RowAccess:
         start = kept.start if (kept := self.kept_columns) else a.const(0)
         skipped = a.mul(a.resize(start, "i64"), self.element_bytes)
         return a.sub(a.substitute(self.address, {self.column: start}), skipped)
+
+    def check_contiguous(self) -> Refusal | None:
+        if self.contiguous_bytes > (size := self.element_bytes):
+            return None
+        if 1 in (self.rows, self.columns):
+            return Refusal(f"a row of {size} byte{'s' * (size > 1)} is too narrow for DMA; widen the block")
+        return Refusal(
+            "no dimension is known to be contiguous in memory; make the column stride 1, and use one index for a "
+            "whole row"
+        )
 
     def mask_on(self, deps: int) -> Expr:
         """The mask's conditions that depend on exactly these coordinates."""
@@ -123,30 +143,32 @@ def nonzero_other(op: Op) -> Value | None:
     return None if constant and constant.is_zero else other
 
 
-def _by_rows(op: Op, tracer: Tracer, other: Value | None, streaming: bool) -> RowAccess | Refusal:
+def _by_rows(op: Op, tracer: Tracer, other: Value | None, streaming: bool) -> RowAccess:
+    """The columns lie along the dimension that is contiguous in memory. If none is, they are single elements."""
     type = tile_of(op).type
     rank, size = len(shape_of(type)), bit_width(type) // 8
-    shape = (1, *shape_of(type))[-2:]
-    for axis in (1, 0):
-        if shape[axis] == 1:
-            continue
+    repeats, cuts_repeats = find_repeats(op, tracer)
+    shape = [extent // repeat for extent, repeat in zip((1, *shape_of(type))[-2:], repeats, strict=True)]
+
+    def read(tracer: Tracer, axis: int) -> tuple[Expr, Expr, Expr, Expr]:
         row, column = a.row_variable(shape[1 - axis]), a.column_variable(shape[axis])
-        at = ((row, column) if axis else (column, row))[-rank:]
-        address, mask = _address_and_mask(tracer.trusting.read(op, at), column)
-        if step_in_group(address, column, 2) != size:
-            continue
-        counts = [count for count in (16, 8, 4, 2, 1) if count * size <= 16 and count <= shape[axis]]
-        aligned = next(n for n in counts if n == 1 or _is_aligned_vector(address, column, n, size))
-        masked = next(n for n in counts if n == 1 or step_in_group(mask, column, n) == 0)
-        if tracer.trusting is not tracer:
-            address, mask = _address_and_mask(tracer.read(op, at), column)
-        element = element_type(type)
-        return RowAccess(op, element, axis, row, column, address, mask, other, streaming, aligned * size, masked * size)
-    if 1 in shape:
-        return Refusal(f"a row of {size} byte{'s' * (size > 1)} is too narrow for DMA; widen the block")
-    return Refusal(
-        "no dimension is known to be contiguous in memory; make the column stride 1, and use one index for a whole row"
-    )
+        at = tuple(map(a.mul, (row, column) if axis else (column, row), repeats))[-rank:]
+        return row, column, *_address_and_mask(tracer.read(op, at), column)
+
+    axes = [axis for axis in (1, 0) if shape[axis] > 1] or [1]
+    for axis in (*axes, axes[0]):
+        row, column, address, mask = read(tracer.trusting, axis)
+        if step_in_group(address, column, 2) == size:
+            break
+    counts = [count for count in (16, 8, 4, 2, 1) if count * size <= 16 and count <= shape[axis]]
+    contiguous = next(n for n in counts if n == 1 or step_in_group(address, column, n) == size)
+    aligned = next(n for n in counts if n == 1 or (n <= contiguous and _is_aligned(address, column, n, size)))
+    masked = next(n for n in counts if n == 1 or step_in_group(mask, column, n) == 0)
+    if tracer.trusting is not tracer:
+        address, mask = read(tracer, axis)[2:]
+    widths = contiguous * size, aligned * size, masked * size
+    fills = other is not None or cuts_repeats
+    return RowAccess(op, element_type(type), axis, row, column, address, mask, fills, streaming, *widths, repeats)
 
 
 def _address_and_mask(read: Read, column: Expr) -> tuple[Expr, Expr]:
@@ -154,30 +176,5 @@ def _address_and_mask(read: Read, column: Expr) -> tuple[Expr, Expr]:
     return a.given(share_loads(read.address, column), mask), mask
 
 
-def _is_aligned_vector(address: Expr, column: Expr, count: int, size: int) -> bool:
-    is_contiguous = step_in_group(address, column, count) == size
-    return is_contiguous and group_start(address, column, count).zeros >= trailing_zeros(count * size)
-
-
-_SHAPING = ("arith.", "tt.addptr", "tt.broadcast", "tt.expand_dims", "tt.trans", "tt.reshape", "ttg.convert_layout")
-_REGULAR = (*_SHAPING, "tt.make_range", "tt.splat", "tt.bitcast", "tt.int_to_ptr", "tt.ptr_to_int", "scf.")
-
-
-def indirect_values(function: Op) -> set[Value]:
-    """The tensors whose elements come from data, such as loaded indices and the pointers made from them."""
-    flows_to: dict[Value, list[Value]] = {}
-    found = []
-    for op in function.nested():
-        arguments = [arg for region in op.regions for block in region for arg in block.args]
-        for value in (*op.results, *arguments):
-            if max(shape_of(value.type), default=1) > 1:
-                if not op.name.startswith(_REGULAR):
-                    found.append(value)
-                for source in sources(value) or op.operands:
-                    flows_to.setdefault(source, []).append(value)
-    indirect = set(found)
-    while found:
-        fresh = [value for value in flows_to.get(found.pop(), ()) if value not in indirect]
-        indirect.update(fresh)
-        found.extend(fresh)
-    return indirect
+def _is_aligned(address: Expr, column: Expr, count: int, size: int) -> bool:
+    return group_start(address, column, count).zeros >= trailing_zeros(count * size)

@@ -1,13 +1,13 @@
 """What reads a loaded tile."""
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 
 from ..ir import Module, Op, Value, bit_width, shape_of
 from ..ir.encodings import OperandEncoding, encoding_of
 from ..ir.views import Dot
-from .access import nonzero_other
+from .access import RowAccess
 
 Users = Mapping[Value, list[Op]]
 _ELEMENTWISE = ("arith.", "math.", "tt.fp_to_fp", "tt.bitcast", "tt.clampf", "tt.precise_", "ttg.convert_layout")
@@ -24,6 +24,8 @@ class Reader:
     """The instruction's M or N: that many lanes take one row or column each."""
     k_width: int
     """The elements along the reduction that a lane holds in a run."""
+    parts: int = 1
+    """The waves share the tile out in this many. Those with the same part each read all of it."""
 
 
 def is_elementwise(op: Op) -> bool:
@@ -32,6 +34,13 @@ def is_elementwise(op: Op) -> bool:
 
 def only_rearranges(op: Op) -> bool:
     return op.name == "ttg.convert_layout" or (op.name == "tt.trans" and op.integers("order") == [1, 0])
+
+
+def only_user(value: Value, users: Users) -> Op | None:
+    """Through changes of layout."""
+    if len(users.get(value, ())) != 1 or (user := users[value][0]).operands.count(value) > 1:
+        return None
+    return only_user(user.result, users) if user.name == "ttg.convert_layout" else user
 
 
 def first_operands(loop: Op, tiles: Collection[Op]) -> list[Value]:
@@ -47,13 +56,15 @@ def first_operands(loop: Op, tiles: Collection[Op]) -> list[Value]:
     return found
 
 
-def operand_bytes(operand: Value, module: Module) -> int:
-    """How much of a dot's operand one wave holds, at most."""
-    shape, layout = list(shape_of(operand.type)), encoding_of(operand, module)
-    if isinstance(layout, OperandEncoding):
-        side = layout.side
-        shape[side] = max(shape[side] // layout.parent.waves[side], layout.parent.instruction[side])
-    return math.prod(shape) * bit_width(operand.type) // 8
+def wave_bytes(value: Value, module: Module, waves: int) -> int:
+    """How much of a tensor one wave holds. A matrix layout may give several waves the same part."""
+    shape, layout = list(shape_of(value.type)), encoding_of(value, module)
+    matrix, sides = (layout.parent, [layout.side]) if isinstance(layout, OperandEncoding) else (layout, [0, 1])
+    if matrix is None or len(shape) != 2:
+        return math.prod(shape) * bit_width(value.type) // 8 // waves
+    for side in sides:
+        shape[side] = max(shape[side] // matrix.waves[side], matrix.instruction[side])
+    return math.prod(shape) * bit_width(value.type) // 8
 
 
 def feeds_dot(tile: Value, users: Users) -> bool:
@@ -73,13 +84,17 @@ def feeds_dot(tile: Value, users: Users) -> bool:
     return False
 
 
-def readers(tile: Value, column_axis: int, users: Users, module: Module) -> tuple[Reader, ...]:
+def readers(access: RowAccess, users: Users, module: Module) -> tuple[Reader, ...]:
     found: dict[Reader, None] = {}
-    seen, stack = set(), [(tile, column_axis)]
+    seen, stack = set(), [(access.op.result, access.column_axis)]
     while stack:
         value, axis = stack.pop()
         if isinstance(layout := encoding_of(value, module), OperandEncoding):
-            found[Reader(axis == 1 - layout.side, layout.parent.instruction[layout.side], layout.k_width)] = None
+            along_row = axis == 1 - layout.side
+            repeat = access.repeats[access.column_axis if along_row else 1 - access.column_axis]
+            size, waves = layout.parent.instruction[layout.side], layout.parent.waves[layout.side]
+            parts = min(waves, max(shape_of(value.type)[layout.side] // size, 1))
+            found[Reader(along_row, size, max(layout.k_width // repeat, 1), parts)] = None
             continue
         for op in users.get(value, ()):
             keeps_shape = is_elementwise(op) and bit_width(op.results[0].type) > 1
@@ -89,14 +104,15 @@ def readers(tile: Value, column_axis: int, users: Users, module: Module) -> tupl
     return tuple(found)
 
 
-def still_needed(loop: Op, replaced: Collection[Op]) -> set[Op]:
-    """The ops in a loop that something depends on, once the `replaced` loads come out of LDS."""
+def still_needed(loop: Op, accesses: Iterable[RowAccess]) -> set[Op]:
+    """The ops in a loop that something depends on, once the `accesses` come out of LDS."""
+    replaced = {access.op: access for access in accesses}
     needed: set[Op] = set()
     for op in reversed(list(loop.nested())):
         if op in needed or op.regions or not op.results:
             needed.add(op)
             operands = op.operands
-            if op in replaced:  # the mask is needed only to select a non-zero `other`
-                operands = operands[1:] if nonzero_other(op) else []
+            if op in replaced:
+                operands = operands[1:] if replaced[op].fills_afterwards else []
             needed.update(operand.op for operand in operands if operand.op)
     return needed

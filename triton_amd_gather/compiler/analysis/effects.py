@@ -1,6 +1,7 @@
 """Which ops may write global memory, and when.
 
-Triton has no `restrict`: two pointer arguments may be one tensor. So every write may alias every load.
+Triton has no `restrict`: two pointer arguments may be one tensor. So a write may alias any load, unless the launch
+shows otherwise: see `storages.py`.
 """
 
 from functools import cached_property
@@ -50,10 +51,6 @@ class Effects:
     @cached_property
     def writes(self) -> list[Op]:
         return [op for op in self.position if may_write(op)]
-
-    def barrier_to_prefetch(self, loop: Op) -> Op | None:
-        """An op in `loop` that loads of a later iteration must not overtake."""
-        return next((op for op in loop.nested() if may_write(op) or is_volatile(op)), None)
 
     def written_before(self, op: Op) -> bool:
         """Whether a write may have run before `op` starts. A function that is not the kernel cannot tell."""

@@ -36,6 +36,8 @@ def find_full_tiles(tracer: Tracer, needed: Collection[Op]) -> FullTiles | None:
 
 def iterations_true(condition: Expr, tracer: Tracer) -> Expr | None:
     """For how many iterations `left < right` holds everywhere, if the two sides close in at a constant rate."""
+    if condition.op == "ori":
+        return iterations_true(condition.args[0], tracer)
     if condition.op != "cmpi" or condition.data not in ("slt", "sle") or condition.deps & MEMORY:
         return None
     if not condition.deps & ITERATIONS or condition.args[0].bits < 32:

@@ -24,8 +24,9 @@ from ..symbolic.expr import (
 )
 from ..symbolic.linear import difference
 from ..symbolic.vectors import step_in_group
-from .effects import Effects, is_volatile
+from .effects import Effects, is_volatile, may_write
 from .scalars import element_bytes, leaf, sources
+from .storages import argument_pairs
 
 Coordinates = tuple[Expr, ...]
 REREADS = ("tt.gather", "tt.reshape")
@@ -66,6 +67,9 @@ class Tracer:
         self.visible = {block for op in (anchor, *self.around) for block in _region_of(op)}
         self.memo: dict[tuple[Value, Coordinates], Expr] = {}
         self.unfinished: set[Value] = set()
+        self.writes = [op for op in anchor.nested() if may_write(op)] if For.of(anchor) else []
+        self.disjoint: set[tuple[int, int]] = set()
+        """The launch's arguments whose storages must not overlap, for what was traced to be computed ahead."""
         if loop := For.of(anchor):
             type = loop.counter.type
             self.iteration = a.variable("iteration", ITERATIONS, type_range(type)[1] - 1, type)
@@ -113,6 +117,14 @@ class Tracer:
         access = Access(op)
         condition = self.element(access.mask, at) if access.mask else a.TRUE
         return Read(op, self.element(access.pointer, at), a.all_of(condition, self._reached(op)))
+
+    def overtaken_by(self, load: Op) -> Op | None:
+        """A write in the loop that `load` must not run ahead of. If there is none, this notes what that assumes."""
+        for write in self.writes:
+            if (pairs := argument_pairs(load, write)) is None:
+                return write
+            self.disjoint |= pairs
+        return None
 
     def _reached(self, op: Op) -> Expr:
         """The conditions of the branches between the anchor and `op`."""
@@ -169,6 +181,8 @@ class Tracer:
         inside = self.anchor in op.ancestors()
         if is_volatile(op) or (not inside and self.effects.written_between(op, self.anchor)):
             raise UntraceableError("a load that cannot be repeated")
+        if inside and self.overtaken_by(op):
+            raise UntraceableError("a load that a store in the loop may alias")
         read, type = self.read(op, at), scalar_type(op.result.type)
         runs = a.TRUE
         if inside:
@@ -200,11 +214,17 @@ class Tracer:
         if self._is_fixed(increment, loop):
             count = self.iteration if loop is self.anchor else self._trips_so_far(loop, start, step)
             return a.add(initial, a.mul(a.resize(count, initial.type, signed=False), increment))
-        if loop is self.anchor and not any(x.op == "carried" for x in walk([update])):
-            later = a.compare("sgt", self.iteration, 0)  # a value that the iteration before computed
-            before = {self.iteration: a.binary("maxsi", a.sub(self.iteration, 1), 0)}
-            return a.select(later, a.substitute(update, before | {self.live: a.all_of(self.live, later)}), initial)
-        raise UntraceableError("a value that the loop carries, and changes by a different amount each time")
+        if loop is self.anchor and not _is_recursive(update):
+            return self._previous(update, initial)
+        if loop is self.anchor and not _is_recursive(increment) and not increment.deps & COORDINATES:
+            return a.add(initial, node("running", initial.type, (self._previous(increment, 0),)))
+        raise UntraceableError("a value that the loop carries, and changes other than by adding one number to it")
+
+    def _previous(self, x: Expr, first: Expr | int) -> Expr:
+        """`x` as the iteration before computed it, or `first` if there is none."""
+        later = a.compare("sgt", self.iteration, 0)
+        before = {self.iteration: a.binary("maxsi", a.sub(self.iteration, 1), 0), self.live: a.all_of(self.live, later)}
+        return a.select(later, a.substitute(x, before), first)
 
     def _update(self, value: Value, following: Value, at: Coordinates) -> tuple[Expr, Expr]:
         """The next value of a carried one, in terms of a placeholder for the present one."""
@@ -278,6 +298,10 @@ def _without_provenance(address: Expr) -> Expr:
         return old if old.op == "load" else new
 
     return a.rewrite([address], rule)[0]
+
+
+def _is_recursive(x: Expr) -> bool:
+    return any(y.op == "carried" for y in walk([x]))
 
 
 def _chain_length(x: Expr) -> int:

@@ -44,6 +44,12 @@ class Builder:
         sizes = {"op_bundle_sizes": "array<i32>", "operandSegmentSizes": f"array<i32: {len(args)}, 0>"}
         return self.op("llvm.call_intrinsic", args, result, intrin=quote(name), **sizes)
 
+    def replace(self, op: Op, value: Value) -> None:
+        """Put these ops in place of `op`. `value` takes over its result, so that no user has to change."""
+        assert value.op is not None
+        value.op.results, op.result.owner = op.results, value.op
+        op.replace_with(self.ops)
+
     def region(self, op: Op, *argument_types: str) -> Builder:
         """Give `op` one more region, and return a builder for it."""
         block = Block()

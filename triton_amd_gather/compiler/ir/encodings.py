@@ -1,11 +1,11 @@
-"""Typed views of the layouts that the passes read. Their text must have its aliases written out."""
+"""Typed views of the layouts that the passes read and change. Their text must have its aliases written out."""
 
 import json
 from dataclasses import dataclass
 from functools import lru_cache
 
 from .core import Module, Value
-from .syntax import parse_dictionary
+from .syntax import dictionary, parse_dictionary
 from .types import tensor_type
 
 
@@ -52,6 +52,25 @@ def parse_encoding(text: str) -> Encoding | None:
         case "#ttg.dot_op" if isinstance(parent := parse_encoding(fields["parent"]), MatrixEncoding):
             return OperandEncoding(int(fields["opIdx"]), parent, int(fields["kWidth"]))
     return None
+
+
+def with_waves(text: str, waves: tuple[int, int]) -> str | None:
+    """A matrix layout with its waves arranged anew. None if each wave has a block of several instructions."""
+    name, _, body = text.partition("<{")
+    fields = parse_dictionary(body[:-2])
+    if "tilesPerWarp" in fields or "register" in fields.get("ctaLayout", ""):
+        return None
+    if "warpsPerCTA" in fields:
+        fields["warpsPerCTA"] = str(list(waves))
+    else:
+        rows, columns = ([1 << bit for bit in range(count.bit_length() - 1)] for count in waves)
+        fields["ctaLayout"] = dictionary({"warp": str([[0, n] for n in columns] + [[n, 0] for n in rows])})
+    return f"{name}<{dictionary(fields)}>"
+
+
+def sliced(parent: str | None, axis: int) -> str:
+    """The layout of a reduction along `axis`."""
+    return f"#ttg.slice<{{dim = {axis}, parent = {parent}}}>"
 
 
 def _numbers(text: str) -> tuple[int, ...]:

@@ -8,6 +8,7 @@ from .syntax import split_list
 
 _TENSOR = re.compile(r"tensor<((?:\d+x)*)(.*)>")
 _POINTER = re.compile(r"!tt\.ptr<([^,]*)(?:,.*)?>")
+_VECTOR = re.compile(r"vector<(\d+)x(.*)>")
 _WIDTH = re.compile(r"(?:[su]?i|b?f)(\d+)")
 
 
@@ -75,10 +76,13 @@ def pointee(type: str) -> str | None:
     return match[1] if match else None
 
 
+@lru_cache(maxsize=4096)
 def bit_width(type: str) -> int:
-    """The bits in a scalar, or in one element of a tensor."""
+    """The bits in a scalar or a vector, or in one element of a tensor."""
     if pointee(type):
         return 64
+    if vector := _VECTOR.fullmatch(type):
+        return int(vector[1]) * bit_width(vector[2])
     match = _WIDTH.match(element_type(type))
     if match is None:
         raise ValueError(f"{type} has no bit width")

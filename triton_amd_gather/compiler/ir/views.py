@@ -75,6 +75,10 @@ class Load(Access):
     def other(self) -> Value | None:
         return next(iter(self.op.operand_groups()[2]), None)
 
+    def set_mask(self, mask: Value, other: Value | None) -> None:
+        self.op.operands[1:] = [mask, *filter(None, [other])]
+        self.op.properties["operandSegmentSizes"] = f"array<i32: 1, 1, {int(other is not None)}>"
+
     @property
     def cache_modifier(self) -> str:
         """Triton 3.8 numbers the modifier, and 3.9 names it inside a cache policy."""
@@ -95,6 +99,11 @@ class Store(Access):
 
 class Atomic(Access):
     NAMES = ("tt.atomic_rmw",)
+
+    @property
+    def is_relaxed(self) -> bool:
+        """Whether it orders no other access."""
+        return self.op.integer("sem") == 1
 
 
 class Dot(View):

@@ -60,10 +60,10 @@ def buffer(base: Expr, records: Expr) -> Expr:
 
 
 def buffer_load(load: Expr) -> Expr | None:
-    """A masked index load from a small table, as a buffer load: that needs no branch."""
+    """A masked load from a small table, as a buffer load: that needs no branch."""
     address, mask = load.args
     base, offset = base_and_offset(address)
-    if not is_small(base) or load.bits < 8:
+    if not is_small(base) or load.bits < 8 or (load.data or 4) < min(load.bits // 8, 4):
         return None
     base_bias, end = bias(base, BUFFER_REACH, 1), a.const(-load.bits // 8)
     fixed, moving = split(a.add(narrow(offset), a.resize(base_bias, "i32")), ITERATIONS)

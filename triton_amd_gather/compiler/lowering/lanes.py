@@ -1,12 +1,13 @@
 """Shares a tile out among lanes, for the engines in which each lane moves one vector at a time."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ..analysis.access import RowAccess
 from ..planning.engine import CompileOptions, Copy
 from ..planning.layout import deposit, log2
 from ..symbolic import algebra as a
-from ..symbolic.expr import ITERATIONS, Expr, walk
+from ..symbolic.code import If, Move, Repeat, Statement
+from ..symbolic.expr import COORDINATES, ITERATIONS, ROWS, STEPS, Expr, walk
 from ..symbolic.linear import slope
 
 
@@ -94,3 +95,33 @@ def only_shrinks(mask: Expr) -> bool:
             if rise is None or fall is None or rise.low < 0 or fall.high > 0:
                 return False
     return True
+
+
+def ends_at_one_column(access: RowAccess) -> bool:
+    """Whether the mask cuts at most one vector of each row, which can then be completed element by element."""
+    kept = access.kept_columns
+    return access.mask_on(COORDINATES) is a.TRUE and kept is not None and kept.start.constant == 0
+
+
+def without_cut_vectors(copy: Copy, parts: list[LaneSlice], lds: Expr) -> tuple[Copy, list[Statement]]:
+    """A copy that leaves zeros in the vector that the column bound cuts, and the code that then fills in its start."""
+    access, size = copy.access, copy.access.element_bytes
+    count, kept = copy.engine.lane_bytes // size, access.kept_columns
+    assert kept is not None, "planning admits only a column bound"
+    rows, cut = a.all_of(access.mask_on(ROWS), access.mask_on(0)), a.binary("andi", kept.end, -count)
+    holders = replace(access, mask=a.all_of(rows, a.compare("eq", access.column, cut)))
+    element, left = a.variable("element", STEPS, count - 2), a.low_bits(kept.end, log2(count))
+    skipped = a.mul(element, size)
+    fills: list[Statement] = []
+    for part, (address, holds) in zip(parts, for_each(parts, holders, access.address), strict=True):
+        slot = a.total((lds, part.wave_offset, part.lane_offset, skipped), "i32")
+        move = Move(a.add(address, a.resize(skipped, "i64")), slot, size)
+        fills.append(If(a.all_of(holds, a.compare("slt", element, left)), [move]))
+    whole = replace(access, mask=a.all_of(rows, a.compare("slt", access.column, cut)))
+    return replace(copy, access=whole), [If(a.compare("ne", left, 0), [Repeat(element, fills)])]
+
+
+def widest_vector(access: RowAccess, needs_alignment: bool) -> int:
+    """The most bytes that a lane may move as one."""
+    widest = access.aligned_bytes if needs_alignment else access.contiguous_bytes
+    return widest if ends_at_one_column(access) else min(widest, access.masked_bytes)

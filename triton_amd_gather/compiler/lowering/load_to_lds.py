@@ -6,19 +6,21 @@ On gfx9 a wave's lanes write consecutive LDS slots, so the layout is folded into
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from ..analysis.access import Refusal, RowAccess
 from ..planning.banks import LayoutConstraints
 from ..planning.engine import CompileOptions, Copy, Engine, Place, Violation
-from ..planning.layout import log2
 from ..symbolic import algebra as a
-from ..symbolic.code import Call, Counter, If, Move, Repeat, Statement, Transfer, Zero, calls, pointer
-from ..symbolic.expr import COLUMNS, COORDINATES, ITERATIONS, ROWS, STEPS, THREADS, WAVES, Expr, walk
+from ..symbolic.code import Call, Counter, If, Statement, Transfer, calls, pointer, zero
+from ..symbolic.expr import COLUMNS, ITERATIONS, THREADS, WAVES, Expr, walk
 from ..symbolic.linear import base_and_offset, is_small, split
 from ..targets import Target
 from .addresses import BUFFER_REACH, Address, bias, buffer, lowest_base, take_apart
-from .lanes import LaneSlice, for_each, only_shrinks, slices
+from .lanes import LaneSlice, for_each, only_shrinks, slices, widest_vector, without_cut_vectors
+
+_OUTSIDE_LDS = 0x7FFFFFFF
+"""gfx1250 drops a lane's async load to this address. Triton masks lanes the same way."""
 
 
 @dataclass(frozen=True)
@@ -35,14 +37,18 @@ class LoadToLds(Engine):
     @classmethod
     def offer(cls, access: RowAccess, options: CompileOptions) -> LoadToLds | Refusal:
         sizes, tile_bytes = options.target.lane_bytes, access.rows * access.row_bytes
-        widest = access.aligned_bytes if ends_at_one_column(access) else min(access.aligned_bytes, access.masked_bytes)
+        if refusal := access.check_contiguous():
+            return refusal
+        widest = widest_vector(access, options.target.aligns_loads_to_lds)
         if legal := [size for size in sizes if size <= widest]:
             # A small tile is better spread over all the waves.
             return cls(next((size for size in legal if size * options.threads <= tile_bytes), legal[-1]))
         least = sizes[-1]
         if access.row_bytes < least:
             return Refusal(f"a row of {access.row_bytes} bytes is too narrow for a {least}-byte load; widen the block")
-        if access.aligned_bytes < least:
+        if access.contiguous_bytes < least:
+            return Refusal(f"a row's pieces are too narrow for a {least}-byte load; keep more of it contiguous")
+        if access.aligned_bytes < least and options.target.aligns_loads_to_lds:
             return Refusal(
                 f"rows may be misaligned: they are known to start on {access.aligned_bytes} bytes and the load needs "
                 f"{least}; make the base and the strides multiples of 16, or say so with tl.multiple_of"
@@ -65,10 +71,15 @@ class LoadToLds(Engine):
         return LayoutConstraints((interval,), reorders_rows=True, pieces=tuple(n for n in (16, 8) if n >= self.size))
 
     def queued(self, access: RowAccess, options: CompileOptions) -> tuple[Counter, int | None]:
-        counter: Counter = "async" if options.target.has_split_waits else "vector"
-        if access.mask is not a.TRUE and not self.needs_no_branch(access, options):
-            return counter, None  # a wave skips a load whose lanes are all masked
-        return counter, -(-access.rows * access.row_bytes // (self.size * options.threads))
+        count = -(-access.rows * access.row_bytes // (self.size * options.threads))
+        if not options.target.has_buffer_to_lds:
+            return "async", count
+        # A wave skips a load whose lanes are all switched off.
+        return "vector", count if access.mask is a.TRUE or self.needs_no_branch(access, options) else None
+
+    def suits(self, access: RowAccess, options: CompileOptions, is_gather: bool, rival: Engine) -> bool:
+        """Registers take 16 bytes a lane, and so a quarter of the loads, where DMA takes 4."""
+        return options.mode != "auto" or (rival.lane_bytes < 4 * self.size and 16 in options.target.lane_bytes)
 
     def needs_no_branch(self, access: RowAccess, options: CompileOptions) -> bool:
         """The buffer form."""
@@ -80,47 +91,24 @@ class LoadToLds(Engine):
 
     def transfer(self, copy: Copy, options: CompileOptions, place: Place) -> Transfer:
         access, parts = copy.access, slices(copy, options)
-        whole, finish = _without_cut_vectors(copy, parts, place.lds) if self.finished_masks(copy) else (copy, [])
+        whole, finish = without_cut_vectors(copy, parts, place.lds) if self.finished_masks(copy) else (copy, [])
+        thread = a.add(a.mul(options.wave, options.target.wave_size), options.lane)
+        takes_part = a.compare("slt", thread, copy.layout.data_bytes // self.size)  # the others lie past the buffer
         if self.needs_no_branch(access, options):
             # A hoisted offset is a lane's in the first iteration, which is within reach only if it is valid there.
             address = take_apart(access.address, hoist=only_shrinks(access.mask))
             issue = _by_buffer(whole, parts, options, place, address, lowest_base(access, place.neighbours))
         else:
-            issue = _by_address(whole, parts, options, place.lds)
+            issue = _by_address(whole, parts, options, place.lds, takes_part)
         counter, count = self.queued(access, options)
-        if (lanes := copy.layout.data_bytes // self.size) < options.threads:  # the others would write past the buffer
-            takes_part = a.compare("slt", a.add(a.mul(options.wave, options.target.wave_size), options.lane), lanes)
-            issue, finish, count = [If(takes_part, issue)], [If(takes_part, finish)] if finish else [], 0
-        return Transfer(issue, finish, counter, count or 0)
+        if takes_part is not a.TRUE and options.target.has_buffer_to_lds:
+            issue, count = [If(takes_part, issue)], 0
+        return Transfer(issue, [If(takes_part, finish)] if finish else [], counter, count or 0)
 
     def violations(self, copy: Copy, transfer: Transfer, options: CompileOptions) -> Iterator[Violation]:
         if loads := [call for call in calls(transfer.issue) if isinstance(call, LaneLoad)]:
             yield from _check_sizes(loads, copy, options)
             yield from _check_destinations(loads, copy, options)
-
-
-def ends_at_one_column(access: RowAccess) -> bool:
-    """Whether the mask cuts at most one vector of each row, which can then be completed element by element."""
-    kept = access.kept_columns
-    return access.mask_on(COORDINATES) is a.TRUE and kept is not None and kept.start.constant == 0
-
-
-def _without_cut_vectors(copy: Copy, parts: list[LaneSlice], lds: Expr) -> tuple[Copy, list[Statement]]:
-    """A copy that leaves zeros in the vector that the column bound cuts, and the code that then fills in its start."""
-    access, size = copy.access, copy.access.element_bytes
-    count, kept = copy.engine.lane_bytes // size, access.kept_columns
-    assert kept is not None, "planning admits only a column bound"
-    rows, cut = a.all_of(access.mask_on(ROWS), access.mask_on(0)), a.binary("andi", kept.end, -count)
-    holders = replace(access, mask=a.all_of(rows, a.compare("eq", access.column, cut)))
-    element, left = a.variable("element", STEPS, count - 2), a.low_bits(kept.end, log2(count))
-    skipped = a.mul(element, size)
-    fills: list[Statement] = []
-    for part, (address, holds) in zip(parts, for_each(parts, holders, access.address), strict=True):
-        slot = a.total((lds, part.wave_offset, part.lane_offset, skipped), "i32")
-        move = Move(a.add(address, a.resize(skipped, "i64")), slot, size)
-        fills.append(If(a.all_of(holds, a.compare("slt", element, left)), [move]))
-    whole = replace(access, mask=a.all_of(rows, a.compare("slt", access.column, cut)))
-    return replace(copy, access=whole), [If(a.compare("ne", left, 0), [Repeat(element, fills)])]
 
 
 def _by_buffer(
@@ -140,7 +128,10 @@ def _by_buffer(
     return statements
 
 
-def _by_address(copy: Copy, parts: list[LaneSlice], options: CompileOptions, lds: Expr) -> list[Statement]:
+def _by_address(
+    copy: Copy, parts: list[LaneSlice], options: CompileOptions, lds: Expr, takes_part: Expr
+) -> list[Statement]:
+    """A masked lane leaves its slot stale, and so stores its own zeros."""
     cache, size = a.const(options.target.streaming_bits * copy.access.streaming), copy.engine.lane_bytes
     statements: list[Statement] = []
     for part, (address, mask) in zip(parts, for_each(parts, copy.access, copy.access.address), strict=True):
@@ -148,11 +139,14 @@ def _by_address(copy: Copy, parts: list[LaneSlice], options: CompileOptions, lds
         wave_slot = a.add(lds, part.wave_offset)
         own_slot = a.add(wave_slot, part.lane_offset)
         if options.target.has_buffer_to_lds:
-            name, destination = "lds", [pointer(wave_slot, 3), a.const(size)]
-        else:
-            name, destination = f"to.lds.b{8 * size}", [pointer(own_slot, 3)]
-        load = LaneLoad(f"llvm.amdgcn.global.load.async.{name}", (source, *destination, a.const(0), cache), part, size)
-        statements.append(If(mask, [load], [Zero(own_slot, size)]))  # a lane that is off leaves its slot stale
+            args = (source, pointer(wave_slot, 3), a.const(size), a.const(0), cache)
+            load = LaneLoad("llvm.amdgcn.global.load.async.lds", args, part, size)
+            statements.append(If(mask, [load], [zero(own_slot, size)]))
+        else:  # With no branch around it, every wave counts the load.
+            slot = pointer(a.select(a.all_of(takes_part, mask), own_slot, _OUTSIDE_LDS), 3)
+            name = f"llvm.amdgcn.global.load.async.to.lds.b{8 * size}"
+            statements.append(LaneLoad(name, (source, slot, a.const(0), cache), part, size))
+            statements.append(If(a.all_of(takes_part, a.negate(mask)), [zero(own_slot, size)]))
     return statements
 
 
@@ -161,8 +155,8 @@ def _check_sizes(loads: Sequence[LaneLoad], copy: Copy, options: CompileOptions)
     for size in {load.size for load in loads}:
         if size not in sizes:
             yield Violation("transfer size", f"{size} bytes a lane", " or ".join(map(str, sizes)))
-        masked = size if ends_at_one_column(access) else access.masked_bytes
-        widest = min(access.aligned_bytes, masked, layout.piece if layout.phases > 1 else size)
+        widest = widest_vector(access, options.target.aligns_loads_to_lds)
+        widest = min(widest, layout.piece if layout.phases > 1 else size)
         if size > widest:
             yield Violation("vector width", f"{size} bytes a lane", f"at most {widest}, which move as one")
         lanes = min(options.threads, layout.data_bytes // size)

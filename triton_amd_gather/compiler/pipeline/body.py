@@ -3,21 +3,24 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from ..ir import Builder, Op, Value
+from ..ir import Builder, Module, Op, Value
+from ..ir.views import Dot
 from ..planning.engine import Copy
 from ..planning.plan import Ring
 from ..symbolic import algebra as a
-from ..symbolic.code import NO_REORDERING, SLOT, If
+from ..symbolic.code import NO_REORDERING, SLOT, If, priority
 from ..symbolic.expr import STEPS, THREADS, Expr
 from . import lds
 from .emit import Scope
 from .prefetch import Staged
 from .schedule import Schedule, Step
-from .work import Work
+from .slices import Slice, cut_dot
+from .work import IS_FULL, Work
 
 
 @dataclass(frozen=True)
 class Pipeline:
+    module: Module
     ring: Ring
     work: Work
     schedule: Schedule
@@ -38,14 +41,24 @@ class Body:
         self.builder = Builder(self.ring.copies[0].access.op.loc)
         self.now = a.variable("now", STEPS, self.tracer.iteration.high, self.tracer.iteration.type)
         self.slot = a.variable("read", STEPS, self.ring.depth - 1)
-        self.top = pipeline.before.inside(self.builder, {self.now: iteration, self.slot: slot})
+        self.is_full = pipeline.before.builder.constant(0, "i1")
+        self.top = pipeline.before.inside(self.builder, {self.now: iteration, self.slot: slot, IS_FULL: self.is_full})
         self.at_hand = dict(zip(pipeline.carried, carried, strict=True))
         self.views = Builder(self.builder.loc)
         self.issuing: Scope | None = None
+        self.last_barrier = self.ring.loop
+        self.slices: list[Slice] = []
         self.fills: list[Op] = []
         """The branches that finish a tile, which a full one does not need."""
 
     def emit(self) -> None:
+        users = self.ring.loop.users()
+        for copy, buffer in zip(self.ring.copies, self.pipeline.buffers, strict=True):
+            lds.read_instead(copy, self.view(copy, buffer), users, self.pipeline.module)
+        if count := self.ring.form.slices:
+            self.slices = cut_dot(next(Dot.inside(self.ring.loop)), count)
+        for x, lead in ((s.expr, s.lead) for s in self.pipeline.staged if s.expr.op == "running"):
+            self.at_hand[x, lead] = self.tile(lead).add_up(x, self.at_hand[x, lead - 1])
         for step in self.pipeline.schedule.steps:
             getattr(self, step.phase.name.lower())(step)
         self.close()
@@ -54,28 +67,46 @@ class Body:
         self.place(self.work.own_loads)
 
     def wait(self, step: Step) -> None:
-        self.top.run(self.work.waits(step.in_flight))
-        if step.in_flight and not self.work.runs_past_the_end:  # that count needs all the later tiles to be issued
-            last = a.compare("sge", self.now, a.sub(self.tracer.trips, step.lead + step.in_flight))
-            self.top.run([If(last, self.work.waits(0))])
+        self.top.run(self.work.wait_for(a.add(self.now, step.lead), step.in_flight, self.tracer.trips))
 
     def finish(self, step: Step) -> None:
-        first = len(self.builder.ops)
-        self.tile(step.lead).run(self.work.finish)
-        self.fills = [op for op in self.builder.ops[first:] if op.name == "scf.if"]
+        first, finish = len(self.builder.ops), self.work.finish
+        if self.pipeline.schedule.distance == step.lead:
+            self.issuing_tile()
+        tile = self.tile(step.lead, slot=self.slot_of(step.lead))
+        tile.run([If(self.tracer.live, finish)] if step.lead and finish else finish)
+        self.fills = [op for op in self.builder.ops[first:] if op.name == "scf.if" and not step.lead]
 
     def barrier(self, step: Step) -> None:
         self.top.barrier()
+        self.last_barrier = self.builder.ops[-1]
 
     def fence(self, step: Step) -> None:
         self.top.run([NO_REORDERING])
 
     def read(self, step: Step) -> None:
-        users = self.ring.loop.users()
-        for copy, buffer in zip(self.ring.copies, self.pipeline.buffers, strict=True):
-            lds.read_instead(copy, self.view(copy, buffer), users)
-        if self.ring.first_reads:
-            self.place([*self.views.ops, *(op for operand in self.ring.first_reads for op in lds.reading_ops(operand))])
+        self.read_values(self.ring.first_reads)
+
+    def read_all(self, step: Step) -> None:
+        views = {*self.pipeline.buffers, *(result for op in self.views.ops for result in op.results)}
+        loads = (op.result for op in self.ring.loop.body.ops if op.name == "ttg.local_load")
+        self.read_values([value for value in loads if lds.reading_ops(value)[0].operands[0] in views])
+
+    def first_dot(self, step: Step) -> None:
+        ops = self.ring.loop.body.ops
+        if len(dots := [op for op in ops if Dot.of(op)]) > 1:
+            self.top.run([NO_REORDERING])
+            self.place(ops[: ops.index(dots[0]) + 1])
+            self.top.run([NO_REORDERING])
+
+    def read_slice(self, step: Step) -> None:
+        self.place([*self.views.ops, *self.slices[step.slice].reads])
+
+    def multiply(self, step: Step) -> None:
+        """A wave that multiplies gives way to its partner, whose few instructions would otherwise wait behind it."""
+        self.top.run([priority(0), NO_REORDERING])
+        self.place([self.slices[step.slice].product])
+        self.top.run([NO_REORDERING, priority(1)])
 
     def issue(self, step: Step) -> None:
         self.issuing_tile().run(self.work.issue)
@@ -94,8 +125,10 @@ class Body:
         """Yield what the next iteration needs, and give the loop its new body."""
         top, block = self.top, self.ring.loop.body
         # A value that all lanes share may end in a TDM descriptor, and so has to stay a scalar.
-        loads = (s for s in self.pipeline.staged if s.expr.op == "load")
-        if in_flight := [(s.expr, s.lead) for s in loads if s.expr.deps & THREADS or not top.target.has_tdm]:
+        loads = (s for s in self.pipeline.staged if s.expr.op == "load" and (not s.expr.data or s.expr.bits < 32))
+        if in_flight := [
+            (s.expr, s.lead) for s in loads if s.expr.deps & THREADS or s.expr.data or not top.target.has_tdm
+        ]:
             top.run([NO_REORDERING])  # LLVM would convert or copy an index at once, and wait for it there
             self.at_hand |= {key: top.pinned(self.at_hand[key]) for key in in_flight}
         end = block.ops[-1]
@@ -104,6 +137,10 @@ class Body:
         block.ops = []
         for op in (*self.builder.ops, end):
             block.append(op)
+
+    def read_values(self, values: Sequence[Value]) -> None:
+        if values:
+            self.place([*self.views.ops, *(op for value in values for op in lds.reading_ops(value))])
 
     def place(self, ops: Iterable[Op]) -> None:
         """Move those of `ops` here that have no place yet."""
@@ -148,6 +185,8 @@ class Body:
     def view(self, copy: Copy, buffer: Value) -> Value:
         """The buffer that this iteration reads."""
         type, scope = lds.tile_type(copy, copy.access.column_axis), self.top.inside(self.views)
+        if self.ring.depth == 1:
+            return buffer
         if self.ring.depth > 2 or not scope.target.has_tdm:
             return self.views.value("ttg.memdesc_index", [buffer, scope.value(self.slot)], type)
         # Selecting one of two views is shorter than Triton's arithmetic on a padded index, except on gfx9.

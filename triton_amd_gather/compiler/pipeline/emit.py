@@ -82,6 +82,8 @@ class Scope:
                         "llvm.insertelement", [result, element_value, self.value(a.const(i))], x.type
                     )
                 return result
+            case "element":
+                return builder.value("llvm.extractelement", args, x.type)
             case "cmpi":
                 return builder.value("arith.cmpi", args, "i1", predicate=f"{a.PREDICATES.index(x.data)} : i64")
         return builder.value(f"arith.{x.op}", args, x.type)
@@ -93,13 +95,19 @@ class Scope:
         if mask is not a.TRUE and not is_scalar and (unbranched := buffer_load(x)) is not None:
             return self.value(unbranched)
         if is_certain:
-            return _read(self.builder, self.value(address), x.type)
-        source, zero = self.value(address), self.value(a.const(0, x.type))
+            return _read(self.builder, self.value(address), x.type, x.data)
+        source, zero = self.value(address), self.value(code.zeros(x.type))
         branch = self.builder.op("scf.if", [self.value(mask)], [x.type])
         then, otherwise = self.builder.region(branch), self.builder.region(branch)
-        then.op("scf.yield", [_read(then, source, x.type)])
+        then.op("scf.yield", [_read(then, source, x.type, x.data)])
         otherwise.op("scf.yield", [zero])
         return branch.result
+
+    def add_up(self, running: Expr, previous: Value | None) -> Value:
+        """Give a running sum its value here, from that in the iteration before."""
+        step = self.value(running.args[0])
+        self.values[running] = self.builder.value("arith.addi", [previous, step], running.type) if previous else step
+        return self.values[running]
 
     def pinned(self, value: Value) -> Value:
         """A lane's value, which nothing can read or copy before this place."""
@@ -130,20 +138,20 @@ class Scope:
                     if any(arg.type.startswith("vector") for arg in args):
                         # MLIR would merge branches with like calls into a vector select, which Triton cannot lower.
                         call.attributes["serial"] = f"{next(self.root.serials)} : i32"
-                case code.Zero(address, size):
-                    data = code.vector(*[code.VECTOR_ZERO] * (size // 4)) if size > 4 else a.const(0)
-                    operands = [self.value(data), self.value(code.pointer(address, 3))]
-                    self.builder.op("llvm.store", operands, alignment=f"{size} : i64")
+                case code.Write(address, data):
+                    self.write(self.value(data), address)
                 case code.Move(source, destination, size):
-                    moved = _read(self.builder, self.value(code.pointer(source, 1)), f"i{8 * size}")
-                    operands = [moved, self.value(code.pointer(destination, 3))]
-                    self.builder.op("llvm.store", operands, alignment=f"{size} : i64")
+                    self.write(_read(self.builder, self.value(code.pointer(source, 1)), f"i{8 * size}"), destination)
                 case code.If(condition, then, otherwise) if condition.op == "const":
                     self.run(then if condition.data else otherwise)
                 case code.If(condition, then, otherwise):
                     self.nest("scf.if", [self.value(condition)], None, then, otherwise)
                 case code.Repeat(counter, body):
                     self.nest("scf.for", [self.value(a.const(n)) for n in (0, counter.high + 1, 1)], counter, body)
+
+    def write(self, data: Value, address: Expr) -> None:
+        operands = [data, self.value(code.pointer(address, 3))]
+        self.builder.op("llvm.store", operands, alignment=f"{bit_width(data.type) // 8} : i64")
 
     def barrier(self, global_too: bool = False) -> None:
         """Every wave's LDS accesses so far, and its global ones too if asked, come before any wave's later ones.
@@ -153,6 +161,15 @@ class Scope:
         """
         self.run(code.wait_for_accesses(self.target, global_too))
         self.builder.op("ttg.barrier", addrSpace=f"{_ALL if global_too else _LOCAL} : i32")
+
+    def stagger(self, waves: Expr) -> None:
+        """A barrier for these waves alone. It meets the next one of the others."""
+        branch = Op("scf.if", [self.value(waves)], loc=self.builder.loc)
+        then = self.builder.region(branch)
+        self.inside(then).barrier()
+        then.op("scf.yield")
+        self.builder.region(branch).op("scf.yield")
+        self.builder.block.append(branch)
 
     def nest(self, name: str, operands: list[Value], counter: Expr | None, *regions: Sequence[code.Statement]) -> None:
         op = Op(name, operands, loc=self.builder.loc)
@@ -178,10 +195,10 @@ def keep_rolled(loop: Op) -> None:
     loop.attributes.setdefault("loop_annotation", "#llvm.loop_annotation<unroll = <disable = true>>")
 
 
-def _read(builder: Builder, pointer: Value, type: str) -> Value:
+def _read(builder: Builder, pointer: Value, type: str, alignment: int | None = None) -> Value:
     if type == "i1":
         return builder.value("arith.trunci", [_read(builder, pointer, "i8")], type)
-    return builder.value("llvm.load", [pointer], type, alignment=f"{bit_width(type) // 8} : i64")
+    return builder.value("llvm.load", [pointer], type, alignment=f"{alignment or bit_width(type) // 8} : i64")
 
 
 def _is_true(condition: Value) -> bool:

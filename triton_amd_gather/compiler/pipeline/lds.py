@@ -1,15 +1,15 @@
 """LDS buffers. Triton allocates them and reads tiles out of them; our own code needs only their addresses."""
 
-from collections.abc import Mapping
-
-from ..analysis.consumers import only_rearranges
+from ...compat.triton.layouts import reshaped
+from ..analysis.consumers import Users, only_rearranges
 from ..ir import Block, Builder, Module, Op, Value, tensor_type
+from ..ir.encodings import sliced
 from ..ir.types import BufferType, TensorType, buffer_type
-from ..ir.views import intrinsic
+from ..ir.views import Load, intrinsic
 from ..planning.engine import Copy
 from ..symbolic import algebra as a
 from ..symbolic.code import SLOT
-from ..symbolic.expr import Expr, Leaf, node
+from ..symbolic.expr import STEPS, Expr, Leaf, node
 
 _ADDRESS = "llvm.amd_gather.lds_address"
 
@@ -65,7 +65,7 @@ def resolve_addresses(module: Module) -> None:
             offsets = ", i32" * len(type.tile.shape)
             struct = builder.value("builtin.unrealized_conversion_cast", [buffer], f"!llvm.struct<(ptr<3>{offsets})>")
             pointer = builder.value("llvm.extractvalue", [struct], "!llvm.ptr<3>", position="array<i64: 0>")
-            _become(op, builder, builder.value("llvm.ptrtoint", [pointer], "i32"))
+            builder.replace(op, builder.value("llvm.ptrtoint", [pointer], "i32"))
 
 
 def allocate(builder: Builder, copy: Copy, depth: int) -> tuple[Value, Expr]:
@@ -75,11 +75,16 @@ def allocate(builder: Builder, copy: Copy, depth: int) -> tuple[Value, Expr]:
     return buffer, a.add(start, a.mul(SLOT, copy.layout.bytes)) if depth > 1 else start
 
 
+def address_in_body(number: int) -> Expr:
+    """Stands for the address of a buffer that each iteration allocates."""
+    return a.variable(f"buffer {number}", STEPS, (1 << 20) - 16, zeros=4)
+
+
 def release(tile: Value, block: Block, not_before: Op) -> None:
     """Free `tile` after its last use. That also keeps Triton from dropping a buffer that it sees no use of."""
     views, last = {tile}, not_before
     for op in block.ops[block.ops.index(not_before) :]:
-        if views.intersection(op.operands):
+        if any(views.intersection(inner.operands) for inner in (op, *op.nested())):
             last = op
             views.update(op.results if op.name == "ttg.memdesc_trans" else ())
     builder = Builder(last.loc)
@@ -87,15 +92,19 @@ def release(tile: Value, block: Block, not_before: Op) -> None:
     last.replace_with([last, *builder.ops])
 
 
-def read_instead(copy: Copy, tile: Value, users: Mapping[Value, list[Op]]) -> None:
+def read_instead(copy: Copy, tile: Value, users: Users, module: Module) -> None:
     """Replace the access by reads of `tile`: one for each consumer, in that consumer's layout."""
     op = copy.access.op
-    if copy.access.other is None:
-        _read(op, copy, tile, copy.access.column_axis, users)
+    if not copy.access.fills_afterwards:
+        _read(op, copy, tile, copy.access.column_axis, users, module)
         return
-    builder = Builder(op.loc)  # DMA fills with zeros only
-    loaded = _local_load(builder, tile, op.result.type)
-    _become(op, builder, builder.value("arith.select", [op.operands[1], loaded, op.operands[2]], op.result.type))
+    builder, load, type = Builder(op.loc), Load(op), op.result.type
+    assert load.mask is not None
+    loaded, other = (
+        _local_load(builder, tile, type, copy.access.repeats, module),
+        load.other or builder.constant(0, type),
+    )
+    builder.replace(op, builder.value("arith.select", [load.mask, loaded, other], type))
 
 
 def reading_ops(value: Value) -> list[Op]:
@@ -105,23 +114,32 @@ def reading_ops(value: Value) -> list[Op]:
     return [*reading_ops(op.operands[0]), op] if op and is_own else []
 
 
-def _read(op: Op, copy: Copy, tile: Value, column_axis: int, users: Mapping[Value, list[Op]]) -> None:
+def _read(op: Op, copy: Copy, tile: Value, column_axis: int, users: Users, module: Module) -> None:
     builder = Builder(op.loc)
     if op.name == "tt.trans":
         column_axis = 1 - column_axis
         tile = builder.value("ttg.memdesc_trans", [tile], tile_type(copy, column_axis), order="array<i32: 1, 0>")
     followers = [user for user in users.get(op.result, ()) if user.block is op.block and only_rearranges(user)]
-    _become(op, builder, _local_load(builder, tile, op.result.type))
+    repeats = copy.access.repeats[:: 1 if column_axis == copy.access.column_axis else -1]
+    builder.replace(op, _local_load(builder, tile, op.result.type, repeats, module))
     for follower in followers:
-        _read(follower, copy, tile, column_axis, users)
+        _read(follower, copy, tile, column_axis, users, module)
 
 
-def _local_load(builder: Builder, tile: Value, type: str) -> Value:
-    return builder.value("ttg.local_load", [tile], type)
-
-
-def _become(op: Op, builder: Builder, value: Value) -> None:
-    """Put the builder's ops in place of `op`. The last takes over its result, so that no user has to change."""
-    assert value.op is not None
-    value.op.results, op.result.owner = op.results, value.op
-    op.replace_with(builder.ops)
+def _local_load(builder: Builder, tile: Value, type: str, repeats: tuple[int, ...], module: Module) -> Value:
+    """Each lane reads the elements of a compact tile that it needs, and repeats them in its registers."""
+    if repeats == (1, 1):
+        return builder.value("ttg.local_load", [tile], type)
+    whole = tensor_type(type)
+    assert whole is not None
+    (down, across), element = repeats, whole.element
+    rows, columns = whole.shape[0] // down, whole.shape[1] // across
+    split = tensor_type(reshaped(module.expand(type), (rows, down, columns, across)))
+    assert split is not None
+    inner = sliced(split.encoding, 3)
+    compact = TensorType((rows, columns), element, sliced(inner, 1))
+    value = builder.value("ttg.local_load", [tile], str(compact))
+    for axis, shape, layout in (1, (rows, 1, columns), inner), (3, (rows, 1, columns, 1), split.encoding):
+        value = builder.value("tt.expand_dims", [value], str(TensorType(shape, element, layout)), axis=f"{axis} : i32")
+    value = builder.value("tt.broadcast", [value], str(split))
+    return builder.value("tt.reshape", [value], type)

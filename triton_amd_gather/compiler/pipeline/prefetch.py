@@ -1,11 +1,14 @@
 """Decides how many iterations ahead each index is loaded, so that no copy waits for a load of its own iteration."""
 
-from collections.abc import Collection, Iterable
+import itertools
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from ..analysis.consumers import is_elementwise, still_needed
+from ..analysis.effects import is_volatile, may_write
 from ..ir import Op, Value, element_type
-from ..symbolic.expr import ITERATIONS, Expr, walk
+from ..planning.plan import Ring
+from ..symbolic.expr import ITERATIONS, STEPS, Expr, walk
 
 
 @dataclass(frozen=True)
@@ -22,29 +25,36 @@ class Staged:
 
     @property
     def is_global_load(self) -> bool:
-        """Whether this is a load that needs nothing from LDS."""
-        return self.expr.op == "load" and not any(x.op == "table" for x in walk([self.expr]))
+        """Whether this is a load that needs nothing from LDS, nor from the iterations before."""
+        return self.expr.op == "load" and not any(x.op in ("table", "running") for x in walk([self.expr]))
 
     @property
     def may_repeat(self) -> bool:
-        """Whether, past the loop's end, this load can simply be the last iteration's again."""
-        return not any(x.op == "load" for x in walk(self.expr.args, ITERATIONS))
+        """Whether, past the loop's end, this load of an index can simply be the last iteration's again."""
+        return not self.expr.data and not any(x.op in ("load", "running") for x in walk(self.expr.args, ITERATIONS))
 
 
-def stage(issue: Iterable[Expr], finish: Iterable[Expr], distance: int) -> list[Staged]:
-    """The values that cross iterations, operands first. Copies are issued `distance` tiles ahead."""
+def stage(issue: Iterable[Expr], finish: Iterable[Expr], distance: int, shown_ahead: int) -> list[Staged]:
+    """The values that cross iterations, operands first. Tiles are issued and finished this many ahead."""
     uses: dict[Expr, set[int]] = {x: {distance} for x in issue}
     for x in finish:
-        uses.setdefault(x, set()).add(0)
+        uses.setdefault(x, set()).add(shown_ahead)
     staged = []
     for x in reversed(list(walk(uses, ITERATIONS))):
         leads = uses[x]
-        if x.op in ("load", "hold"):
-            staged.append(Staged(x, max(leads) + 1 if x.op == "load" else distance, min(leads)))
-            leads = {staged[-1].lead}
+        lead = {"load": max(leads) + 1, "hold": distance, "running": max(*leads, 1)}.get(x.op)
+        if lead and not x.deps & STEPS:  # a load inside a loop of our own, as on a slow path, is made there
+            staged.append(Staged(x, lead, min(*leads, lead - 1)))
+            leads = {lead}
         for arg in x.args:
             uses.setdefault(arg, set()).update(leads)
     return staged[::-1]
+
+
+def fixed_loads(roots: Iterable[Expr]) -> list[Expr]:
+    """The global loads that no iteration changes."""
+    loads = (x for x in walk(roots) if x.op == "load" and not x.deps & (ITERATIONS | STEPS))
+    return [x for x in loads if not any(y.op == "table" for y in walk([x]))]
 
 
 _ADDRESSING = ("tt.splat", "tt.broadcast", "tt.expand_dims", "tt.addptr", "tt.make_range")
@@ -63,15 +73,31 @@ def start_early(ops: list[Op], loop: Op) -> None:
     place.replace_with([*ops, place])
 
 
-def register_loads(loop: Op, replaced: Collection[Op]) -> list[Op]:
+def finish_late(loop: Op) -> list[Op]:
+    """Take out of the code before `loop`, which writes nothing, what only the code after it needs."""
+    ops, function = loop.block.ops, loop.block.parent
+    assert function is not None
+    users, place = function.users(), ops.index(loop)
+    later = {inner for op in ops[place + 1 :] for inner in (op, *op.nested())}
+    moved = []
+    for op in itertools.takewhile(lambda op: not op.regions and not may_write(op), reversed(ops[:place])):
+        is_plain = (op.name in _CHEAP and not is_volatile(op)) or is_elementwise(op)
+        if is_plain and all(later.issuperset(users.get(result, ())) for result in op.results):
+            later.add(op)
+            moved.append(op)
+            op.replace_with([])
+    return moved[::-1]
+
+
+def register_loads(ring: Ring) -> list[Op]:
     """The loads through registers that a loop keeps, with all that they need, if that can run first in the body.
 
     On gfx9, loads complete in order: waiting for one that follows the DMA would wait for the DMA too.
     """
     needs: dict[Value, dict[Op, None] | None] = {}
     hoisted: dict[Op, None] = {}
-    needed = still_needed(loop, replaced)
-    for op in loop.body.ops:
+    loop, replaced, needed = ring.loop, ring.replaced, still_needed(ring.loop, ring.accesses)
+    for op in itertools.takewhile(lambda op: not any(map(may_write, (op, *op.nested()))), loop.body.ops):
         inputs = [needs[operand] for operand in op.operands if operand in needs]
         is_address_work = op.name in _CHEAP or (is_elementwise(op) and element_type(op.results[0].type)[0] in "i!")
         can_move = (

@@ -3,53 +3,69 @@
 Before the loop, it loads the first indices beside the kernel's own loads, and issues the first tiles.
 """
 
-from ..ir import Builder, Value
+from ..ir import Builder, Module, Value
 from ..ir.views import For
 from ..planning.engine import CompileOptions, Copy
 from ..planning.plan import Ring
 from ..symbolic import algebra as a
-from ..symbolic.code import SLOT, Transfer, expressions
+from ..symbolic.code import SLOT, If, Transfer, expressions
+from ..targets import SIMDS
 from . import lds
 from .body import Body, Pipeline
 from .emit import Scope, keep_rolled
 from .full_tiles import split_off_full_tiles
-from .prefetch import stage, start_early
+from .prefetch import finish_late, fixed_loads, stage, start_early
 from .schedule import choose_schedule
 from .verify import verify_schedule
 from .work import lower_ring
 
 
-def build_ring(ring: Ring, options: CompileOptions) -> list[tuple[Copy, Transfer]]:
+def build_ring(ring: Ring, options: CompileOptions, module: Module) -> list[tuple[Copy, Transfer]]:
     loop, before = For(ring.loop), Scope(Builder(ring.loop.loc), options.target)
-    buffers, addresses = zip(*(lds.allocate(before.builder, copy, ring.depth) for copy in ring.copies), strict=True)
+    # A tile that crosses no back edge is allocated in the body, so that Triton can put other data there after it.
+    home = before.builder if ring.form.distance else Builder(ring.loop.loc)
+    buffers, addresses = zip(*(lds.allocate(home, copy, ring.depth) for copy in ring.copies), strict=True)
+    inner = {} if ring.form.distance else {lds.address_in_body(n): x.data.value for n, x in enumerate(addresses)}
+    addresses = tuple(inner) or addresses
     work = lower_ring(ring, options, addresses)
-    schedule = choose_schedule(ring, work)
+    schedule = choose_schedule(ring.form, work)
     verify_schedule(schedule)
-    staged = stage(expressions(work.issue), expressions(work.finish), schedule.distance)
-    pipeline = Pipeline(ring, work, schedule, staged, buffers, before)
+    staged = stage(expressions(work.issue), expressions(work.finish), schedule.distance, schedule.shown_ahead)
+    pipeline = Pipeline(module, ring, work, schedule, staged, buffers, before)
 
+    # A ping-pong that also holds a tile in registers has none to spare.
+    postponed = finish_late(ring.loop) if schedule.is_staggered and work.is_staged else []
     first_values = _prologue(pipeline)
+    is_late = a.compare("sge", options.wave, SIMDS)
+    if schedule.is_staggered:
+        before.stagger(is_late)
     counters = before.value(a.const(0, ring.tracer.iteration.type)), before.value(a.const(0))
     body = Body(pipeline, *map(loop.carry, (*counters, *first_values)))
+    body.top.values.update(inner)
+    body.place(home.ops if inner else ())
     body.emit()
+    for buffer in buffers if inner else ():
+        lds.release(buffer, ring.loop.body, not_before=body.last_barrier)
     keep_rolled(ring.loop)
-    loops = split_off_full_tiles(ring, before, body.fills)
+    loops = split_off_full_tiles(ring, work, before, body)
 
     after = Builder(ring.loop.loc)
+    if schedule.is_staggered:
+        before.inside(after).stagger(a.negate(is_late))
     if work.runs_past_the_end:
         before.inside(after).run(work.waits(0))
         before.inside(after).barrier()
     before.release_tables(after)
-    for buffer in buffers:
+    for buffer in () if inner else buffers:
         after.op("ttg.local_dealloc", [buffer])
-    ring.loop.replace_with([*before.builder.ops, *loops, *after.ops])
+    ring.loop.replace_with([*before.builder.ops, *loops, *after.ops, *postponed])
     return list(work.transfers)
 
 
 def _prologue(pipeline: Pipeline) -> list[Value]:
     """Issue the first tiles, and return the first values of what the loop carries."""
     ring, before, distance = pipeline.ring, pipeline.before, pipeline.schedule.distance
-    tracer = ring.tracer
+    tracer, work = ring.tracer, pipeline.work
     if ring.after_writes:
         before.barrier(global_too=True)
     tiles, first = [], len(before.builder.ops)
@@ -60,6 +76,8 @@ def _prologue(pipeline: Pipeline) -> list[Value]:
         tiles.append(before.inside(before.builder, {name: before.value(x) for name, x in bindings.items()}))
     ahead = [(tile, staged) for staged in pipeline.staged for tile in tiles[: staged.lead]]
     if not ring.after_writes:
+        for load in fixed_loads(expressions([*work.issue, *work.finish])):
+            before.value(load)
         for tile, staged in ahead:
             if staged.is_global_load:
                 tile.value(staged.expr)
@@ -67,7 +85,13 @@ def _prologue(pipeline: Pipeline) -> list[Value]:
         del before.builder.ops[first:]
         before.barrier()  # the buffers may lie where other data was
     for tile, staged in ahead:
+        if staged.expr.op == "running":
+            number = tiles.index(tile)
+            tile.add_up(staged.expr, tiles[number - 1].value(staged.expr) if number else None)
         tile.value(staged.expr)
     for tile in tiles[:distance]:
-        tile.run(pipeline.work.first_issue)
+        tile.run(work.first_issue)
+    if pipeline.schedule.shown_ahead:
+        before.run(work.wait_for(a.const(0, tracer.trips.type), distance - 1, tracer.trips))
+        tiles[0].run([If(tracer.live, work.finish)] if work.finish else [])
     return [tiles[lead].value(x) for x, lead in pipeline.carried]

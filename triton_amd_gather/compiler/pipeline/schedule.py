@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from ..planning.plan import Ring
+from ..planning.plan import Form
 from .work import Work
 
 
@@ -17,6 +17,14 @@ class Phase(Enum):
     BARRIER = auto()
     READ = auto()
     """Read the first dot's operands from LDS, if they are small."""
+    READ_ALL = auto()
+    """Read the whole tile into registers."""
+    FIRST_DOT = auto()
+    """The loop's body up to its first dot, if another follows."""
+    READ_SLICE = auto()
+    """Read one part of the dot's operands."""
+    MULTIPLY = auto()
+    """That part of the dot."""
     ISSUE = auto()
     """Start the tile's copies."""
     FETCH = auto()
@@ -34,6 +42,7 @@ class Step:
     """Iteration n does this for tile n + lead."""
     in_flight: int = 0
     """For a wait: how many later tiles it leaves unfinished."""
+    slice: int = 0
 
 
 @dataclass(frozen=True)
@@ -41,6 +50,13 @@ class Schedule:
     depth: int
     """Tile n lies in buffer n % depth."""
     steps: tuple[Step, ...]
+    is_staggered: bool = False
+    """Whether half of the waves run one barrier behind the others."""
+
+    @property
+    def shown_ahead(self) -> int:
+        """How many tiles are whole before the loop."""
+        return max(step.lead for step in self.steps if step.phase is Phase.FINISH)
 
     @property
     def distance(self) -> int:
@@ -48,21 +64,44 @@ class Schedule:
         return max(step.lead for step in self.steps if step.phase is Phase.ISSUE)
 
 
-def choose_schedule(ring: Ring, work: Work) -> Schedule:
-    """One barrier says both that tile n is whole, and that every wave is done with the buffer of tile n - 1."""
-    ahead = ring.depth - 1
-    copies = [Step(Phase.ISSUE, ahead), Step(Phase.FETCH, ahead)]
+_BARRIER, _FENCE = Step(Phase.BARRIER), Step(Phase.FENCE)
+
+
+def choose_schedule(form: Form, work: Work) -> Schedule:
+    steps = _ping_pong(form, work) if form.slices else _in_step(form, work)
+    return Schedule(form.depth, tuple(steps), is_staggered=bool(form.slices))
+
+
+def _in_step(form: Form, work: Work) -> list[Step]:
+    ahead = form.distance
+    issue, fetch = Step(Phase.ISSUE, ahead), Step(Phase.FETCH, ahead)
+    arrive = [Step(Phase.WAIT, in_flight=max(ahead - 1, 0)), Step(Phase.FINISH)]
     # Loads that precede the copies cost nothing only if LLVM can count the copies when it waits for them.
-    own = [Step(Phase.OWN_LOADS)] if work.own_loads else []
-    steps = (
-        *(() if work.is_counted else own),
-        Step(Phase.WAIT, in_flight=ahead - 1),
-        Step(Phase.FINISH),
-        Step(Phase.BARRIER),
-        *((*own, Step(Phase.FENCE)) if work.is_counted and own else ()),
-        Step(Phase.READ),
-        *(reversed(copies) if work.indices_first else copies),
-        Step(Phase.FENCE),
-        Step(Phase.COMPUTE),
-    )
-    return Schedule(ring.depth, steps)
+    own = [Step(Phase.OWN_LOADS), _FENCE] if work.own_loads else []
+    if not ahead:  # The one buffer is filled between two barriers.
+        return [*own, _BARRIER, issue, *arrive, _FENCE, fetch, _FENCE, _BARRIER, Step(Phase.COMPUTE)]
+    first, second = ([], own) if work.is_counted else (own[:1], [])
+    copies = [fetch, issue] if work.indices_first else [issue, fetch]
+    if not work.counts:  # Without DMA, a tile's registers are free as soon as it is written.
+        arrive, second, copies = [*arrive, _FENCE, *second, fetch, _FENCE], [], [issue]
+    # Unless the tile is read at once, one barrier says both that it is whole, and that the one before is done with.
+    reads = [Step(Phase.READ_ALL), Step(Phase.FIRST_DOT), _BARRIER] if form.refills_early else [Step(Phase.READ)]
+    return [*first, *arrive, _BARRIER, *second, *reads, *copies, _FENCE, Step(Phase.COMPUTE)]
+
+
+def _ping_pong(form: Form, work: Work) -> list[Step]:
+    """Phases of memory work and of matrix work take turns. To refill early, the last phase has nothing to read."""
+    ahead, count = form.distance, form.slices
+    phases = [[Step(Phase.READ_SLICE, slice=number)] for number in range(count)]
+    if form.refills_early:
+        phases[-2:] = [phases[-2] + phases[-1], []]
+    issue, fetch = Step(Phase.ISSUE, ahead), Step(Phase.FETCH, ahead)
+    copies = [fetch, issue] if work.indices_first else [issue, fetch]
+    phases[-1 if form.refills_early else 0] += copies
+    phases[-1] += [Step(Phase.WAIT, 1, in_flight=ahead - 1), Step(Phase.FINISH, 1)]
+    if work.is_staged:  # Its registers are free only now.
+        phases = [[step for step in phase if step is not fetch] for phase in phases]
+        phases[-1] += [_FENCE, fetch]
+    turn = [_FENCE, _BARRIER, _FENCE]
+    steps = [step for n, phase in enumerate(phases) for step in (*turn, *phase, *turn, Step(Phase.MULTIPLY, slice=n))]
+    return [*steps, Step(Phase.COMPUTE)]

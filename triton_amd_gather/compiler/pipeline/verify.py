@@ -5,10 +5,15 @@ from .schedule import Phase, Schedule
 
 _LIFE = ("issued", "awaited", "finished", "shown by a barrier", "used", "released by a barrier")
 _ISSUED, _AWAITED, _FINISHED, _SHOWN, _USED, _RELEASED = range(len(_LIFE))
+_READS = (Phase.READ, Phase.READ_ALL, Phase.READ_SLICE)
 
 
 def verify_schedule(schedule: Schedule) -> None:
-    tiles = dict.fromkeys(range(schedule.distance), _ISSUED)
+    tiles = dict.fromkeys(range(schedule.distance), _ISSUED) | dict.fromkeys(range(schedule.shown_ahead), _SHOWN)
+    # With half the waves a barrier behind, it takes a second one for what either half did to reach the other.
+    lagging: set[int] = set()
+    is_read_apart = any(step.phase in _READS[1:] for step in schedule.steps)
+    reads = [step for step in schedule.steps if step.phase in (_READS if is_read_apart else (*_READS, Phase.COMPUTE))]
 
     def require(tile: int, stage: int, action: str) -> None:
         found = tiles.get(tile, -1)
@@ -22,6 +27,9 @@ def verify_schedule(schedule: Schedule) -> None:
     for now in range(2 * schedule.depth + 1):  # each iteration is like the one before
         for step in schedule.steps:
             tile = now + step.lead
+            if step in reads:
+                require(tile, _SHOWN, "reads a buffer")
+                tiles[tile] = _USED if step == reads[-1] else _SHOWN
             match step.phase:
                 case Phase.ISSUE:
                     if tile >= schedule.depth:
@@ -34,7 +42,6 @@ def verify_schedule(schedule: Schedule) -> None:
                     require(tile, _AWAITED, "finishes a tile")
                     tiles[tile] = _FINISHED
                 case Phase.BARRIER:
-                    tiles |= {number: stage + 1 for number, stage in tiles.items() if stage in (_FINISHED, _USED)}
-                case Phase.READ | Phase.COMPUTE:
-                    require(tile, _SHOWN, "reads a buffer")
-                    tiles[tile] = _USED if step.phase is Phase.COMPUTE else _SHOWN
+                    pending = {number for number, stage in tiles.items() if stage in (_FINISHED, _USED)}
+                    lagging = pending - lagging if schedule.is_staggered else set()
+                    tiles |= {number: tiles[number] + 1 for number in pending - lagging}

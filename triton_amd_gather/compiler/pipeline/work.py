@@ -10,9 +10,12 @@ from ..planning.plan import Ring
 from ..symbolic import algebra as a
 from ..symbolic import code
 from ..symbolic.code import If, Statement, Transfer
-from ..symbolic.expr import Expr
+from ..symbolic.expr import STEPS, Expr
 from .prefetch import register_loads
 from .versions import by_iteration, choose_version, has_fixed_guards
+
+IS_FULL = a.variable("is full", STEPS, 1, "i1")
+"""Whether this is the loop over the full tiles. See `full_tiles.py`."""
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,10 @@ class Work:
     """The body's loads through registers that must not queue behind the DMA, with all that they need."""
     is_counted: bool
     """Whether no branch can skip a copy, so that LLVM counts them all."""
+    is_split: bool
+    """Whether the copies have a form without masks, for a loop in which IS_FULL holds."""
+    is_staged: bool
+    """Whether a tile goes through registers."""
     indices_first: bool
     """Whether index loads precede the copies. If they follow, each takes over the register of the one before."""
     runs_past_the_end: bool
@@ -36,31 +43,46 @@ class Work:
     def waits(self, tiles_in_flight: int) -> list[Statement]:
         return [code.wait(counter, count * tiles_in_flight) for counter, count in self.counts.items()]
 
+    def wait_for(self, tile: Expr, in_flight: int, trips: Expr) -> list[Statement]:
+        """A count of later tiles holds only if all of those were issued."""
+        if not in_flight or not self.counts or self.runs_past_the_end:
+            return self.waits(in_flight)
+        return [*self.waits(in_flight), If(a.compare("sge", tile, a.sub(trips, in_flight)), self.waits(0))]
+
 
 def lower_ring(ring: Ring, options: CompileOptions, addresses: Sequence[Expr]) -> Work:
     tracer, in_order = ring.tracer, not options.target.has_split_waits
 
     def lowered(copies: Sequence[Copy], live: Expr = a.TRUE) -> list[Transfer]:
-        places = (Place(address, [copy.access for copy in copies], live) for address in addresses)
-        return [copy.engine.transfer(copy, options, place) for copy, place in zip(copies, places, strict=True)]
+        neighbours = [copy.access for copy in copies]
+        return [
+            copy.engine.transfer(copy, options, Place(address, neighbours, live if copy.engine.is_dma else tracer.live))
+            for copy, address in zip(copies, addresses, strict=True)
+        ]
 
     # On gfx9 all loads complete in order. LLVM counts the DMA after a register load only if no branch can skip it.
-    own_loads = register_loads(ring.loop, ring.replaced) if in_order else []
-    indices_first = in_order and ring.depth > 2 and any(copy.access.loads_indices_in_loop for copy in ring.copies)
-    is_straight = all(copy.engine.needs_no_branch(copy.access, options) for copy in ring.copies) and (
+    own_loads = register_loads(ring) if in_order else []
+    fetches = any(copy.access.loads_indices_in_loop or not copy.engine.is_dma for copy in ring.copies)
+    indices_first = in_order and ring.form.distance > 1 and fetches
+    by_dma = [copy for copy in ring.copies if copy.engine.is_dma]
+    is_straight = all(copy.engine.needs_no_branch(copy.access, options) for copy in by_dma) and (
         bool(own_loads) or indices_first or ring.unmasked is None
     )
     short = transfers = lowered(ring.copies, tracer.live if is_straight else a.TRUE)
     pairs = list(zip(ring.copies, transfers, strict=True))
-    if ring.unmasked and not is_straight:
+    is_split = bool(is_straight and ring.unmasked and ring.full_tiles)
+    if ring.unmasked and (is_split or not is_straight):
         short = lowered(ring.unmasked.copies)
         pairs += zip(ring.unmasked.copies, short, strict=True)
     counts: Counter[code.Counter] = Counter()
     for transfer, other in zip(transfers, short, strict=True):
-        counts[transfer.counter] += min(transfer.count, other.count)
+        if transfer.counter:
+            counts[transfer.counter] += min(transfer.count, other.count)
 
     first_issue = issue = _issued(transfers)
-    if not is_straight:
+    if is_split:
+        issue = [If(IS_FULL, _issued(short), issue)]
+    elif not is_straight:
         first_issue = issue = [If(tracer.live, issue)]
         if ring.unmasked or has_fixed_guards(_issued(short)):
             count = ring.unmasked.count if ring.unmasked else tracer.trips
@@ -74,9 +96,11 @@ def lower_ring(ring: Ring, options: CompileOptions, addresses: Sequence[Expr]) -
         finish=[statement for transfer in transfers for statement in transfer.finish],
         counts=counts,
         own_loads=own_loads,
-        is_counted=is_straight and all(transfer.count for transfer in transfers),
+        is_counted=is_straight and all(transfer.count for transfer in transfers if transfer.counter),
+        is_split=is_split,
+        is_staged=len(by_dma) < len(ring.copies),
         indices_first=indices_first,
-        runs_past_the_end=is_straight,
+        runs_past_the_end=is_straight and bool(by_dma),
     )
 
 

@@ -13,7 +13,7 @@ from .banks import choose_layouts
 from .engine import CompileOptions, Copy, Engine
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Candidate:
     """An access that an engine can move."""
 
@@ -22,16 +22,34 @@ class Candidate:
     readers: tuple[Reader, ...]
     feeds_dot: bool
     observed: Expr
+    no_dma: Refusal | None = None
+    """Why only registers can."""
+
+    @property
+    def bytes(self) -> int:
+        return self.access.rows * self.access.row_bytes
 
 
 def choose_engine(access: RowAccess, options: CompileOptions, is_gather: bool) -> Engine | Refusal:
-    """The first legal engine that the access suits."""
-    offers = [kind.offer(access, options) for kind in options.engines if kind.stores == bool(Store.of(access.op))]
-    if not offers:
-        return Refusal(f"{options.target.arch} has no DMA out of LDS, so rows leave by vector stores; only gfx1250 has")
+    """The first legal engine that the access suits better than those after it."""
+    offers = _offers(access, options)
     legal = [offer for offer in offers if isinstance(offer, Engine)]
-    suited = (engine for engine in legal if engine is legal[-1] or engine.suits(access, options, is_gather, legal[-1]))
-    return next(suited, offers[0])
+    for place, engine in enumerate(legal):
+        if all(engine.suits(access, options, is_gather, rival) for rival in legal[place + 1 :]):
+            return engine
+    no_stores = f"{options.target.arch} has no DMA out of LDS, so rows leave by vector stores; only gfx1250 has"
+    return offers[0] if offers else Refusal(no_stores)
+
+
+def why_no_dma(access: RowAccess, options: CompileOptions) -> Refusal | None:
+    """None if some DMA could move it."""
+    offers = _offers(access, options)
+    has_dma = any(isinstance(offer, Engine) and offer.is_dma for offer in offers)
+    return None if has_dma else next(offer for offer in offers if isinstance(offer, Refusal))
+
+
+def _offers(access: RowAccess, options: CompileOptions) -> list[Engine | Refusal]:
+    return [kind.offer(access, options) for kind in options.engines if kind.stores == bool(Store.of(access.op))]
 
 
 def lay_out(candidates: Sequence[Candidate], options: CompileOptions, compact: bool) -> tuple[Copy, ...]:
@@ -55,12 +73,13 @@ def lay_out(candidates: Sequence[Candidate], options: CompileOptions, compact: b
     return tuple(copies[candidate.access.op] for candidate in candidates)
 
 
-def deepest_ring(candidates: Sequence[Candidate | Copy], options: CompileOptions) -> int:
-    """The most buffers that the wait counters can keep busy."""
+def most_in_flight(candidates: Sequence[Candidate | Copy], options: CompileOptions) -> int:
+    """The most tiles that the wait counters can tell apart."""
     queued: Counter[str] = Counter()
     for candidate in candidates:
         counter, count = candidate.engine.queued(candidate.access, options)
         if count is None:
-            return 2  # only a wait for everything is exact
+            return 1  # only a wait for everything is exact
         queued[counter] += count
-    return max(2, 1 + min((TDM_IN_FLIGHT if name == "tensor" else MAX_WAIT_COUNT) // n for name, n in queued.items()))
+    most = (((TDM_IN_FLIGHT if name == "tensor" else MAX_WAIT_COUNT) // n) for name, n in queued.items() if n)
+    return max(1, min(most, default=1))

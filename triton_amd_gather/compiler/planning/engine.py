@@ -65,7 +65,7 @@ class Place:
     neighbours: Sequence[RowAccess]
     """All that are issued there."""
     live: Expr = a.TRUE
-    """Where this is false, no global memory is touched. Only an engine that `needs_no_branch` is given one."""
+    """Where this is false, no global memory is touched. DMA is given one only if it `needs_no_branch`."""
 
 
 @dataclass(frozen=True)
@@ -81,6 +81,8 @@ class Engine(ABC):
     lowering: ClassVar[str]
     """Its name in `explain`."""
     stores: ClassVar[bool] = False
+    is_dma: ClassVar[bool] = True
+    """If not, its `finish` writes the tile, from loads that the pipeline starts an iteration ahead."""
     borrows_rows: ClassVar[bool] = False
     """Whether a masked row is read from another's address, so that it saves work to know that nothing observes it."""
 
@@ -115,7 +117,7 @@ class Engine(ABC):
         return 0
 
     def suits(self, access: RowAccess, options: CompileOptions, is_gather: bool, rival: Engine) -> bool:
-        """Whether it should take `access`, although `rival`, the last legal engine, could."""
+        """Whether it should take `access`, although `rival`, a later engine, could."""
         return True
 
     def finished_masks(self, copy: Copy) -> list[Expr]:

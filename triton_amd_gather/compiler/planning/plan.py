@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from ..analysis.access import RowAccess
 from ..analysis.full_tiles import FullTiles
 from ..analysis.tracing import Tracer
 from ..ir import Op, Value
@@ -20,13 +21,31 @@ class Unmasked:
 
 
 @dataclass(frozen=True)
+class Form:
+    """How a ring uses its buffers. `pipeline/schedule.py` has the schedule of each."""
+
+    depth: int
+    refills_early: bool = False
+    """Whether a tile is read into registers before the work on it ends, so that its buffer is refilled then."""
+    slices: int = 0
+    """For a ping-pong, the parts that the dot is cut into along K. Half the waves multiply while the others read."""
+
+    @property
+    def distance(self) -> int:
+        """How many tiles ahead copies are issued."""
+        return self.depth if self.refills_early else self.depth - 1
+
+
+@dataclass(frozen=True)
 class Ring:
-    """A loop whose copies run `depth - 1` iterations ahead."""
+    """A loop whose copies run ahead."""
 
     tracer: Tracer
     copies: tuple[Copy, ...]
-    depth: int
+    form: Form
     after_writes: bool
+    spare: float = 0
+    """By the estimate, the cycles that an iteration could lose and still be no slower than stock's."""
     unmasked: Unmasked | None = None
     full_tiles: FullTiles | None = None
     first_reads: tuple[Value, ...] = ()
@@ -35,6 +54,14 @@ class Ring:
     @property
     def loop(self) -> Op:
         return self.tracer.anchor
+
+    @property
+    def depth(self) -> int:
+        return self.form.depth
+
+    @property
+    def accesses(self) -> list[RowAccess]:
+        return [copy.access for copy in self.copies]
 
     @property
     def replaced(self) -> set[Op]:
@@ -51,6 +78,8 @@ class InPlace:
 
     copy: Copy
     after_writes: bool
+    onward: Copy | None = None
+    """A store of the same tile. It leaves from the buffer, and both run where the source has the store."""
 
     @property
     def lds_bytes(self) -> int:

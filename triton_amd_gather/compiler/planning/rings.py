@@ -1,48 +1,92 @@
-"""Plans one loop's ring: its depth, and what else the loop can gain from it."""
+"""Plans one loop's ring: its form, and what else the loop can gain from it."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
-from ..analysis.consumers import first_operands, operand_bytes, still_needed
+from ..analysis.access import Refusal
+from ..analysis.consumers import first_operands, still_needed, wave_bytes
 from ..analysis.full_tiles import find_full_tiles
 from ..analysis.tracing import Tracer
 from ..ir import Module, Op, Value, shape_of
 from ..ir.views import For, Load
-from .copies import Candidate, deepest_ring, lay_out
+from ..symbolic.expr import ITERATIONS
+from . import cost
+from .copies import Candidate, lay_out, most_in_flight
+from .demand import measure
 from .engine import CompileOptions
-from .plan import Ring
+from .estimate import Loop
+from .forms import forms, is_read_as_it_is, ping_pong_slices
+from .plan import Form, Ring
 from .unmasked import plan_unmasked
 
 _EARLY_VGPRS = 64
 """The largest operand that is read ahead of the copies."""
+_BETTER = 1.04
+"""How much a form must gain over a simpler one, as the product of its gains in the regimes."""
 
 
-def fit_ring(tracer: Tracer, candidates: Sequence[Candidate], options: CompileOptions, budget: int) -> Ring | None:
-    """The deepest ring, up to `num_stages`, that fits in LDS. Padding is given up before depth 2 is."""
-    loop = tracer.anchor
+@dataclass(frozen=True)
+class Fitted:
+    ring: Ring
+    refusal: Refusal | None
+    """Why `auto` should not take it."""
+
+
+def fit_ring(
+    tracer: Tracer, tiles: Sequence[Candidate], left_out: int, module: Module, options: CompileOptions, budget: int
+) -> Fitted | None:
+    """Under `auto`, the form with the best estimate. Otherwise the deepest plain one, up to `num_stages`."""
+    loop, accesses = tracer.anchor, [tile.access for tile in tiles]
     stages = options.stages if (own := For(loop).stages) is None else own
-    deepest = min(max(stages, 2), deepest_ring(candidates, options))
-    for compact in (False, True):
-        copies = lay_out(candidates, options, compact)
-        depth = min(deepest, budget // sum(copy.layout.bytes for copy in copies))
-        if depth >= 2:
-            return Ring(tracer, copies, depth, tracer.effects.written_before(loop))
-    return None
+    needed, is_auto = still_needed(loop, accesses), options.mode == "auto"
+    estimate = Loop(measure(loop, needed, module, options), tiles, options, left_out)
+    slices = ping_pong_slices(loop, accesses, needed, module, options) if is_auto else 0
+    farthest = min(max(stages - 1, 2 if is_auto else 1), most_in_flight(tiles, options))
+    padded, compact = (lay_out(tiles, options, compact) for compact in (False, True))
+    rings = [
+        Ring(tracer, copies, form, tracer.effects.written_before(loop))
+        for form in forms(loop, accesses, farthest, slices)
+        for copies in (padded, compact)
+    ]
+    rings = [ring for ring in rings if ring.lds_bytes <= budget]
+    if not is_auto:  # padding is given up before depth 2 is
+        plain = (ring for ring in rings if not ring.form.refills_early)
+        ring = max(plain, key=lambda ring: (ring.depth > 1, ring.copies is padded, ring.depth), default=None)
+        return Fitted(ring, None) if ring else None
+
+    # Stock has a ping-pong of its own on gfx9, unless a mask changes along K.
+    has_rival = slices > 1 and stages > 1 and not options.target.has_tdm
+    has_rival &= not any(access.mask.deps & ITERATIONS for access in accesses)
+    stock = estimate.stocks(stages, Form(stages, slices=slices) if has_rival else None)
+    best, most = None, (False, 0.0)
+    for ring in rings:
+        flow = estimate.ours(ring.form, ring.lds_bytes // ring.depth)
+        if not flow.resident and (ring.form.refills_early or ring.form.slices or ring.depth > 2):
+            continue
+        flow = replace(flow, resident=max(flow.resident, 1))
+        is_safe, gain = cost.merit(flow, stock, options)
+        if (is_safe, gain) > (most[0], most[1] * _BETTER):
+            best, most = (ring, flow), (is_safe, gain)
+    if best is None:
+        return None
+    ring, flow = best
+    return Fitted(replace(ring, spare=cost.spare(flow, stock, options)), cost.check(flow, stock, options))
 
 
 def vector_loads(ring: Ring) -> list[Op]:
-    """The 1-D loads that the body still makes, such as of the indices that it turns into a mask."""
-    needed = still_needed(ring.loop, ring.replaced)
+    """The loads of one row or column that the body still makes, such as of scales, or of indices for a mask."""
+    needed = still_needed(ring.loop, ring.accesses)
     loads = (op for op in ring.loop.body.ops if op in needed and Load.of(op))
-    return [op for op in loads if len(shape_of(op.result.type)) == 1]
+    return [op for op in loads if op not in ring.replaced and sum(n > 1 for n in shape_of(op.result.type)) == 1]
 
 
 def with_vectors(ring: Ring, vectors: Iterable[Candidate], options: CompileOptions, budget: int) -> Ring:
     """A matrix layout repeats a vector across lanes, which LDS serves in fewer instructions, and with no latency."""
     for vector in vectors:
         larger = replace(ring, copies=(*ring.copies, *lay_out([vector], options, compact=True)))
-        fits = larger.lds_bytes <= budget and deepest_ring(larger.copies, options) >= ring.depth
-        if fits and vector.access.row_bytes >= 16:
+        fits = larger.lds_bytes <= budget and most_in_flight(larger.copies, options) >= ring.form.distance
+        is_ahead = ring.form.distance > 0 or not vector.engine.is_dma
+        if fits and is_ahead and vector.access.rows * vector.access.row_bytes >= 16:
             ring = larger
     return ring
 
@@ -51,15 +95,15 @@ def completed(ring: Ring, module: Module, options: CompileOptions) -> Ring:
     return replace(
         ring,
         unmasked=plan_unmasked(ring.copies, ring.tracer),
-        full_tiles=find_full_tiles(ring.tracer, still_needed(ring.loop, ring.replaced)),
+        full_tiles=find_full_tiles(ring.tracer, still_needed(ring.loop, ring.accesses)),
         first_reads=_first_reads(ring, module, options),
     )
 
 
 def _first_reads(ring: Ring, module: Module, options: CompileOptions) -> tuple[Value, ...]:
     """All of the first dot's operands or none, as registers allow. Each per-lane load holds an address in one."""
-    operands = first_operands(ring.loop, [copy.access.op for copy in ring.copies if not copy.access.other])
-    sizes = (operand_bytes(operand, module) for operand in operands)
+    operands = first_operands(ring.loop, [copy.access.op for copy in ring.copies if is_read_as_it_is(copy.access)])
+    sizes = (wave_bytes(operand, module, options.waves) for operand in operands)
     are_small = all(size <= _EARLY_VGPRS * 4 * options.target.wave_size for size in sizes)
     lanes = sum(copy.layout.data_bytes // copy.engine.lane_bytes for copy in ring.copies if copy.engine.lane_bytes)
     return tuple(operands) if are_small and lanes <= _EARLY_VGPRS // 4 * options.threads else ()

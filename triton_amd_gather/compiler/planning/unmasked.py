@@ -11,7 +11,7 @@ from .plan import Unmasked
 
 
 def plan_unmasked(copies: Sequence[Copy], tracer: Tracer) -> Unmasked | None:
-    conditions = dict.fromkeys(condition for copy in copies for condition in a.conjuncts(copy.access.mask))
+    conditions = dict.fromkeys(c for copy in copies if copy.engine.is_dma for c in a.conjuncts(copy.access.mask))
     lasting = {c: count for c in conditions if (count := iterations_true(c, tracer)) is not None}
     if not lasting:
         return None

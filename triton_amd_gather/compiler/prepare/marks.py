@@ -4,11 +4,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from ...report import SITE_MARK, Site
+from ..analysis.sites import is_scatter
 from ..ir import Module, Op
 from ..ir.locations import location, named, names
 from ..ir.views import Access
 from ..planning.plan import Verdict
-from ..planning.planner import is_scatter
 
 DESCRIPTOR_OPS = ("tt.descriptor_gather", "tt.descriptor_scatter")
 
@@ -49,6 +49,12 @@ def describe(module: Module, verdicts: Iterable[Verdict], marks: list[Mark], mar
         sites[marked.get(op) or op.loc, verdict.lowering] = Site(kind, verdict.lowering, verdict.reason, where)
     gone = "Triton removed it, as its result is unused or repeats another's, or its mask is always false"
     return [*sites.values(), *declined((mark for mark in marks if mark not in marked.values()), gone)]
+
+
+def describe_blocks(module: Module, blocks: Iterable[Op]) -> list[Site]:
+    reason = "one number picks a dense block, and no loop changes it, so plain accesses serve as well; leave it so"
+    sites = (Site("scatter" if is_scatter(op) else "gather", "stock", reason, location(module, op)) for op in blocks)
+    return list(dict.fromkeys(sites))
 
 
 def declined(marks: Iterable[Mark], reason: str) -> list[Site]:

@@ -102,7 +102,7 @@ def _aligned_and_small(x: Expr, bits: int) -> tuple[Expr, Expr]:
 
 def _divide(op: str, x: Expr, y: Expr) -> Expr:
     """Summands that cannot reach the next multiple of `y` leave the quotient alone, and add to the remainder."""
-    rest, small = _aligned_and_small(x, y.zeros) if x.low >= 0 else (x, const(0, x.type))
+    rest, small = _aligned_and_small(x, y.zeros) if x.low >= 0 or op.endswith("ui") else (x, const(0, x.type))
     result = node(op, x.type, (rest, y))
     return result if op.startswith("div") else add(result, small)
 
@@ -181,6 +181,8 @@ def binary(op: str, x: Expr, y: Expr | int) -> Expr:
             return shift_right(x, power)
         case "remsi" | "remui" if power is not None and (op == "remui" or x.low >= 0):
             return low_bits(x, power)
+        case "divsi" | "divui" if x.op == y.op == "const" and x.data >= 0 and y.data > 0:
+            return const(x.data // y.data, x.type)
         case "divsi" | "divui" | "remsi" | "remui":
             return _divide(op, x, y)
         case "andi" if y.op == "const" and y.data >= 0 and y.data & y.data + 1 == 0:
@@ -218,7 +220,13 @@ def select(condition: Expr, x: Expr, y: Expr | int) -> Expr:
     y = _like(x, y)
     if condition.op == "const" or x is y:
         return x if condition.constant else y
-    return all_of(condition, x) if y is FALSE else node("select", x.type, (condition, x, y))
+    if y is FALSE:
+        return all_of(condition, x)
+    if x.type == "i1":  # each condition stays one, which holds anyway where its mask is not the one selected
+        either = (binary("ori", c, negate(condition)) for c in conjuncts(x) if c not in conjuncts(y))
+        otherwise = (binary("ori", c, condition) for c in conjuncts(y) if c not in conjuncts(x))
+        return all_of(*(c for c in conjuncts(x) if c in conjuncts(y)), *either, *otherwise)
+    return node("select", x.type, (condition, x, y))
 
 
 def resize(x: Expr, type: str, signed: bool = True) -> Expr:
@@ -234,8 +242,8 @@ def resize(x: Expr, type: str, signed: bool = True) -> Expr:
     return node("trunci", type, (x,))
 
 
-def load(type: str, address: Expr, mask: Expr) -> Expr:
-    return const(0, type) if mask is FALSE else node("load", type, (address, mask))
+def load(type: str, address: Expr, mask: Expr, alignment: int | None = None) -> Expr:
+    return const(0, type) if mask is FALSE and not alignment else node("load", type, (address, mask), alignment)
 
 
 def rebuild(x: Expr, args: tuple[Expr, ...]) -> Expr:
@@ -250,7 +258,7 @@ def rebuild(x: Expr, args: tuple[Expr, ...]) -> Expr:
         case "extsi" | "extui" | "trunci":
             return resize(args[0], x.type, x.op != "extui")
         case "load":
-            return load(x.type, *args)
+            return load(x.type, args[0], args[1], x.data)
         case "assume" | "hint" | "hold" if args[0].op == "const":
             return args[0]
     return binary(x.op, *args) if x.op in BINARY else node(x.op, x.type, args, x.data)

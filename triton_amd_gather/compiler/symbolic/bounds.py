@@ -34,6 +34,12 @@ def window(mask: Expr, along: Expr) -> Window | None:
     size = along.high + 1
     start, end = const(0), const(size)
     for condition in conjuncts(mask):
+        if condition.op == "ori" and not condition.args[1].deps & COORDINATES:  # a bound that may be lifted
+            if (kept := window(condition.args[0], along)) is None:
+                return None
+            start = binary("maxsi", start, select(condition.args[1], const(0), kept.start))
+            end = binary("minsi", end, select(condition.args[1], const(size), kept.end))
+            continue
         if condition.op != "cmpi" or condition.data in ("eq", "ne") or condition.deps & COORDINATES != along.deps:
             return None
         (left, right), sign, inclusive = condition.args, condition.data[0], condition.data.endswith("le")

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from ..ir import bit_width
 from ..targets import Target
 from . import algebra as a
 from .expr import STEPS, THREADS, Expr, KnownBits, node
@@ -26,11 +27,11 @@ class Call:
 
 
 @dataclass(frozen=True)
-class Zero:
-    """Writes `size` zero bytes to LDS."""
+class Write:
+    """To LDS."""
 
     address: Expr
-    size: int
+    data: Expr
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,7 @@ class Repeat:
     body: Sequence[Statement]
 
 
-Statement = Call | Zero | Move | If | Repeat
+Statement = Call | Write | Move | If | Repeat
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,7 @@ class Transfer:
     issue: Sequence[Statement]
     finish: Sequence[Statement]
     """Runs after this wave's wait, and before the barrier that shows the tile to the other waves."""
-    counter: Counter
+    counter: Counter | None
     count: int
     """How many instructions on that counter every wave issues at least."""
 
@@ -77,13 +78,18 @@ class Transfer:
 NO_REORDERING = Call("llvm.amdgcn.sched.barrier", (a.const(0),))
 
 
+def priority(level: int) -> Call:
+    """Of the wave, among those that could issue on its SIMD."""
+    return Call("llvm.amdgcn.s.setprio", (a.const(level, "i16"),))
+
+
 def expressions(statements: Sequence[Statement]) -> Iterator[Expr]:
     for statement in statements:
         match statement:
             case Call(_, args):
                 yield from args
-            case Zero(address, _):
-                yield address
+            case Write(address, data):
+                yield from (address, data)
             case Move(source, destination, _):
                 yield from (source, destination)
             case If(condition, then, otherwise):
@@ -123,6 +129,24 @@ def pointer(address: Expr, space: int) -> Expr:
 
 def vector(*elements: Expr) -> Expr:
     return node("vector", f"vector<{len(elements)}xi32>", elements)
+
+
+def half_of(x: Expr, number: int) -> Expr:
+    return vector(*(node("element", "i32", (x, a.const(2 * number + n))) for n in (0, 1)))
+
+
+def data_type(size: int) -> str:
+    """Of that many bytes in a lane's registers."""
+    return f"vector<{size // 4}xi32>" if size > 4 else f"i{8 * size}"
+
+
+def zeros(type: str) -> Expr:
+    return vector(*[a.const(0)] * (bit_width(type) // 32)) if type.startswith("vector") else a.const(0, type)
+
+
+def zero(address: Expr, size: int) -> Write:
+    """Writes `size` zero bytes, from registers that LLVM sets only once."""
+    return Write(address, vector(*[VECTOR_ZERO] * (size // 4)) if size > 4 else a.const(0))
 
 
 def read_lane(x: Expr, lane: Expr | int) -> Expr:

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import Any
 from weakref import WeakValueDictionary
 
-from ..ir import Value
+from ..ir import Value, bit_width
 
 # What an expression depends on: bits of `Expr.deps`.
 ROWS = 1
@@ -64,9 +64,10 @@ class Expr:
     """`op` is an `arith` op's name without the dialect, or one of:
 
     const (data: the number); var (name, deps, KnownBits); value (Leaf); table (Leaf; args: position);
-    load (args: address, mask; undefined where masked); assume (KnownBits; args: x); hint (Hint; args: x, coordinate);
-    hold (args: x; kept from a tile's issue until its use); call (intrinsic name); vector; pointer (address space);
-    opaque (args: a constant that LLVM must not see).
+    load (args: address, mask): an index, undefined where masked; with an alignment as its data, a part of a tile,
+    zero where masked; assume (KnownBits; args: x); hint (Hint; args: x, coordinate);
+    hold (args: x; kept from a tile's issue until its use); running (args: x; its sum over the iterations so far);
+    call (intrinsic name); vector; pointer (address space); opaque (args: a constant that LLVM must not see).
     """
 
     op: str
@@ -80,7 +81,7 @@ class Expr:
 
     @property
     def bits(self) -> int:
-        return int(self.type[1:])
+        return bit_width(self.type)
 
     @property
     def constant(self) -> int | None:
@@ -122,6 +123,7 @@ def node(op: str, type: str, args: tuple[Expr, ...] = (), data: Any = None) -> E
         found = _interned.get(key)
         if found is None:
             deps = data[1] if op == "var" else MEMORY if op in ("load", "table") else 0
+            deps |= ITERATIONS | MEMORY if op == "running" else 0
             for arg in args:
                 deps |= arg.deps
             if op == "call" and data.endswith(_ACROSS_LANES):
@@ -154,7 +156,7 @@ def _zeros(op: str, args: tuple[Expr, ...], data: Any) -> int:
             return args[0].zeros + args[1].zeros
         case "andi":
             return max(args[0].zeros, args[1].zeros)
-        case "shli" | "extsi" | "extui" | "trunci":
+        case "running" | "shli" | "extsi" | "extui" | "trunci":
             return args[0].zeros
         case "select":
             return min(args[1].zeros, args[2].zeros)

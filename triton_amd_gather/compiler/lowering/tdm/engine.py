@@ -18,6 +18,8 @@ _FAST_INTERVAL = 128
 
 
 def check_tdm(access: RowAccess) -> Refusal | None:
+    if refusal := access.check_contiguous():
+        return refusal
     if access.row_bytes % 4:
         return Refusal(f"a row of {access.row_bytes} bytes is too narrow: TDM pads whole dwords; widen the block")
     if access.columns > TDM_MAX_TILE_DIM:
@@ -51,7 +53,7 @@ class Tdm(Engine):
         Under `auto`, a dense tile also leaves the engine to the gather if its rows are under a 128-byte line.
         """
         least = 128 if options.mode == "auto" and not is_gather and rival.lane_bytes == 16 else 32
-        return access.row_bytes >= least or access.rows == 1 or options.mode == "force" or isinstance(rival, Tdm)
+        return access.row_bytes >= least or access.rows == 1 or options.mode == "force" or rival.lowering != "lds_dma"
 
     def violations(self, copy: Copy, transfer: Transfer, options: CompileOptions) -> Iterator[Violation]:
         return (found for call in calls(transfer.issue) if isinstance(call, TdmCall) for found in violations(call))

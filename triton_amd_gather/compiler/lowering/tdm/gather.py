@@ -10,7 +10,7 @@ from ...analysis.access import Refusal, RowAccess
 from ...planning.engine import CompileOptions, Copy, Place
 from ...planning.layout import log2
 from ...symbolic import algebra as a
-from ...symbolic.code import If, Repeat, Statement, Transfer, Zero, own_bit, read_lane
+from ...symbolic.code import If, Repeat, Statement, Transfer, own_bit, read_lane, zero
 from ...symbolic.expr import ITERATIONS, ROWS, STEPS, Expr, node
 from ...targets import TDM_LIST_ROWS
 from .engine import Tdm, check_tdm
@@ -100,5 +100,5 @@ def _zero_rows(copy: Copy, options: CompileOptions, batch: Batch) -> list[Statem
     span = min(layout.row_bytes, 16 * sharing * size)
     outer = a.variable("span", STEPS, layout.row_bytes // span - 1)
     start = a.add(start, layout.padded_offset(a.mul(outer, span))) if outer.high else start
-    stores = [Zero(a.add(start, layout.padded(byte)), size) for byte in range(0, span, sharing * size)]
+    stores = [zero(a.add(start, layout.padded(byte)), size) for byte in range(0, span, sharing * size)]
     return [Repeat(outer, stores)] if outer.high else list(stores)

@@ -10,7 +10,7 @@ from ...planning.engine import CompileOptions, Copy, Place
 from ...planning.layout import log2
 from ...symbolic import algebra as a
 from ...symbolic.code import VECTOR_ZERO, If, Statement, Transfer, read_lane
-from ...symbolic.expr import ITERATIONS, Expr
+from ...symbolic.expr import ITERATIONS, ROWS, Expr
 from ...symbolic.linear import difference, slope
 from ...targets import TDM_LIST_ROWS
 from ..addresses import take_apart
@@ -54,9 +54,8 @@ class TdmStrided(Tdm):
 
 def _run(copy: Copy, runs: StridedRows, first: Expr, lds: Expr) -> Statement:
     start, last = columns_kept(copy.access).start, runs.size - 1
-    whole_address, kept = a.rewrite(
-        (a.substitute(x, {runs.first: first}) for x in (runs.address, runs.kept)), _by_lanes
-    )
+    parts = (a.substitute(x, {runs.first: first}) for x in (runs.address, runs.kept, runs.holds))
+    whole_address, kept, holds = a.rewrite(parts, _by_lanes)
     address = take_apart(whole_address, False, wide=start.constant != 0)
     step = slope(address.offset, runs.row)
     assert step is not None, "a run is evenly spaced"
@@ -67,14 +66,21 @@ def _run(copy: Copy, runs: StridedRows, first: Expr, lds: Expr) -> Statement:
     def row(number: Expr) -> tuple[Expr, Expr]:
         return a.add(address.base, offset(number)), a.compare("slt", number, kept)
 
+    def as_written(number: Expr) -> tuple[Expr, Expr]:
+        access, at = copy.access, {copy.access.row: a.add(first, number)}
+        return a.substitute(access.row_address, at), a.substitute(a.all_of(access.mask_on(ROWS), access.mask_on(0)), at)
+
     step = a.resize(step, "i64")
-    usable = a.all_of(a.compare("sge", step, 0), a.compare("eq", start, 0))
+    usable = a.all_of(holds, a.compare("sge", step, 0), a.compare("eq", start, 0))
     if address.offset.type == "i64":  # the stride has 48 bits, and a 32-bit product in the source may have wrapped
         is_even = a.compare("eq", difference(offset(last), offset(0)), a.mul(step, last))
         usable = a.all_of(usable, a.compare("ult", step, 1 << 48), is_even)
     stride = a.shift_right(step, log2(copy.access.element_bytes))
     whole = replace(empty_descriptor(copy, row(a.const(0))[0], lds, stride, runs.size), row_bound=kept)
-    slowly = [*clear(copy, runs.size, lds), row_by_row(copy, runs.size, lds, row, load_row)]
+    slowly = [
+        *clear(copy, runs.size, lds),
+        row_by_row(copy, runs.size, lds, row if holds is a.TRUE else as_written, load_row),
+    ]
     return If(usable, [whole.load()], slowly, is_guard=True)
 
 

@@ -1,0 +1,77 @@
+"""Specializes a kernel on more of its launch than Triton does, under `auto` and `force`.
+
+A kernel may be compiled for the usual case: that some of its tensors share no memory, or that its loop runs more than
+once. Its own launcher checks that, and otherwise runs a second kernel that assumes less. No other kernel pays for it.
+"""
+
+import copy
+import functools
+from collections.abc import Callable
+from typing import Any
+
+POSITION = "amd_gather.position"
+"""An attribute of a kernel's argument: its place in the launch. Only such arguments can be guarded."""
+IS_ONE = "amd_gather.is_one"
+"""Another: it is 1. The JIT keys its cache on that even where an annotation keeps the compiler from being told."""
+_LAUNCHER_ARGUMENTS = 9
+"""Those that come before the kernel's own."""
+
+
+def describing_arguments(
+    stock: Callable[..., Any], kernel: Any, backend: Any, kwargs: Any, bound: Any, specialization: Any, *rest: Any
+) -> Any:
+    options, signature, constexprs, attributes = stock(kernel, backend, kwargs, bound, specialization, *rest)
+    if getattr(options, "gather_mode", None) in ("auto", "force") and not kernel.is_gluon():
+        for position, (type, key) in enumerate(specialization[: len(bound)]):
+            if isinstance(type, str) and type[0] in "*iu":
+                facts = [[POSITION, position], *[[IS_ONE, 1]] * (key == 1)]
+                attributes[position,] = [*attributes.get((position,), ()), *facts]
+    return options, signature, constexprs, attributes
+
+
+def guarding(stock: Callable[..., None], kernel: Any, *args: Any, **kwargs: Any) -> None:
+    stock(kernel, *args, **kwargs)
+    if getattr(kernel.metadata, "gather_guards", None):
+        kernel.__class__ = _guarded(type(kernel))
+
+
+@functools.cache
+def _guarded(stock: Any) -> type:
+    def run(kernel: Any) -> Callable[..., None]:
+        stock.run.fget(kernel)  # raises as it would for any kernel that does not fit
+        return functools.partial(_launch, stock.run.fget, kernel)
+
+    return type(stock.__name__, (stock,), {"run": property(run)})
+
+
+def _launch(launcher_of: Callable[[Any], Any], kernel: Any, *arguments: Any) -> None:
+    guards, given = kernel.metadata.gather_guards, arguments[_LAUNCHER_ARGUMENTS:]
+    if any(given[position] < least for position, least in guards["at_least"]):
+        chosen = _variant(kernel, "off")
+    elif any(_may_overlap(given[one], given[other]) for one, other in guards["disjoint"]):
+        chosen = _variant(kernel, kernel.metadata.gather_mode)
+    else:
+        chosen = kernel
+    kernel.stand_in = None if chosen is kernel else chosen
+    launcher_of(chosen)(*arguments[:4], chosen.function, chosen.packed_metadata, *arguments[6:])
+
+
+def _may_overlap(one: Any, other: Any) -> bool:
+    """Nothing is known of an argument that is not a torch tensor."""
+    if not (hasattr(one, "untyped_storage") and hasattr(other, "untyped_storage")):
+        return True
+    one, other = one.untyped_storage(), other.untyped_storage()
+    return bool(-other.nbytes() < other.data_ptr() - one.data_ptr() < one.nbytes())
+
+
+def _variant(kernel: Any, mode: str) -> Any:
+    """The same source in `mode`, with no argument that a guard could check."""
+    import triton
+
+    variants = kernel.__dict__.setdefault("variants", {})
+    if mode not in variants:
+        source = copy.copy(kernel.src)
+        source.attrs = {path: [fact for fact in facts if fact[0] != POSITION] for path, facts in source.attrs.items()}
+        options = kernel.metadata._asdict() | {"gather_mode": mode}
+        variants[mode] = triton.compile(source, target=kernel.metadata.target, options=options)
+    return variants[mode]

@@ -1,0 +1,57 @@
+"""The forms that a loop's ring could take."""
+
+from collections.abc import Collection, Iterator, Sequence
+
+from ..analysis.access import RowAccess
+from ..analysis.consumers import first_operands, is_elementwise, only_rearranges
+from ..ir import Module, Op, shape_of
+from ..ir.encodings import OperandEncoding, encoding_of
+from ..ir.views import Dot
+from ..targets import SIMDS
+from .engine import CompileOptions
+from .plan import Form
+
+_ADDRESSING = ("tt.addptr", "tt.splat", "tt.broadcast", "tt.expand_dims", "tt.make_range", "scf.yield")
+
+
+def is_read_as_it_is(access: RowAccess) -> bool:
+    return not access.fills_afterwards and access.repeats == (1, 1)
+
+
+def forms(loop: Op, accesses: Sequence[RowAccess], farthest: int, slices: int) -> Iterator[Form]:
+    """All that issue at most `farthest` tiles ahead, the simplest first."""
+    can_refill_early = all(access.op.block is loop.body for access in accesses)
+    for depth in range(1, farthest + 2):
+        yield Form(depth)
+        if depth > 1 and slices:
+            yield Form(depth, slices=min(slices, 2))
+        if depth <= farthest and can_refill_early:
+            yield Form(depth, refills_early=True)
+        if depth <= farthest:
+            yield from (Form(depth, refills_early=True, slices=count) for count in (2, 4) if count <= slices)
+
+
+def ping_pong_slices(
+    loop: Op, accesses: Sequence[RowAccess], needed: Collection[Op], module: Module, options: CompileOptions
+) -> int:
+    """Into how many parts the loop's dot can be cut, if it is all that the loop does and each SIMD has two waves.
+
+    The halves of a ping-pong run a barrier apart, so nothing else in the loop may exchange data between waves.
+    """
+    dots = [dot for dot in Dot.inside(loop) if dot.op.name == "tt.dot" and dot.accumulator.owner is loop.body]
+    tiles = [access.op for access in accesses if is_read_as_it_is(access)]
+    if options.waves != 2 * SIMDS or len(dots) != 1 or not len(first_operands(loop, tiles)) == len(accesses) == 2:
+        return 0
+    (dot,), own = dots, set(tiles)
+    for op in loop.body.ops:
+        if op is dot.op or (only_rearranges(op) and op.operands[0].op in own - {dot.op}):
+            own.add(op)
+        elif op in needed and op not in own:
+            is_local = op.name in _ADDRESSING or (is_elementwise(op) and not only_rearranges(op))
+            if not is_local or any(x.op in own - {dot.op} for x in op.operands):
+                return 0
+    layout = encoding_of(dot.a, module)
+    if not isinstance(layout, OperandEncoding):
+        return 0
+    rows, _, depth = layout.parent.instruction
+    return max(shape_of(dot.a.type)[1] // max(depth, layout.k_width * options.target.wave_size // rows), 1)

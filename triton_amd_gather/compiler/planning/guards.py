@@ -1,0 +1,35 @@
+"""What a plan assumes of a launch. `compat/triton/launch_guards.py` checks it."""
+
+from collections.abc import Sequence
+
+from ...compat.triton.launch_guards import POSITION
+from ..ir.views import hints
+from ..symbolic import algebra as a
+from ..symbolic.expr import walk
+from .engine import CompileOptions
+from .plan import InPlace, Ring
+
+_LONGEST_STEP = 4096
+
+
+def guards(parts: Sequence[Ring | InPlace], options: CompileOptions) -> dict[str, list[tuple[int, int]]] | None:
+    rings = [part for part in parts if isinstance(part, Ring)]
+    disjoint = sorted({pair for ring in rings for pair in ring.tracer.disjoint})
+    # A short launch goes to stock's kernel, so that must be one which runs, and which no other loop would miss.
+    may_leave = options.mode == "auto" and not options.at_any_cost and len(parts) == len(rings) == 1
+    at_least = _least_argument(rings[0]) if may_leave else []
+    return {"disjoint": disjoint, "at_least": at_least} if disjoint or at_least else None
+
+
+def _least_argument(ring: Ring) -> list[tuple[int, int]]:
+    """If one argument decides how often the loop runs: its position, and a value below which that is once at most."""
+    trips = ring.tracer.trips
+    unknown = [x for x in walk([trips]) if not x.args and x.op != "const"]
+    if len(unknown) != 1 or unknown[0].op != "value" or not (position := hints(unknown[0].data.value, POSITION)):
+        return []
+
+    def trips_at(number: int) -> int | None:
+        return a.rewrite([trips], lambda old, new: a.const(number, old.type) if old is unknown[0] else new)[0].constant
+
+    once = [1 << n for n in range(_LONGEST_STEP.bit_length()) if trips_at(1 << n) in (0, 1)]
+    return [(position[0], once[-1] + 1)] if once and trips_at(2 * once[-1]) not in (None, 0, 1) else []
