@@ -115,7 +115,7 @@ class Access:
 
 
 @dataclass
-class Meeting:
+class BarrierPhase:
     """One phase of a barrier that only some waves use."""
 
     accesses: list[Access] = field(default_factory=list)
@@ -154,8 +154,9 @@ class Lds:
         self._live = [LiveAccesses() for _ in range(self._waves)]
         self._copies: list[list[Access]] = [[] for _ in range(self._waves)]  # DMA that may be unfinished
         self._direct: list[list[Access]] = [[] for _ in range(self._waves)]  # DS accesses that may be unfinished
-        self.named: dict[int, Meeting] = {}  # the open phase of each named barrier
-        self.cells: dict[int, tuple[Meeting, Meeting]] = {}  # by address: the last complete phase, and the open one
+        self.named: dict[int, BarrierPhase] = {}  # the open phase of each named barrier
+        # By address: the last complete phase, and the open one.
+        self.cells: dict[int, tuple[BarrierPhase, BarrierPhase]] = {}
         self._partial = False
         self._written = 0  # the dwords of every wave's live writes
 
@@ -174,9 +175,9 @@ class Lds:
     def is_live(self, access: Access) -> bool:
         return self._live[access.wave].accesses.get((access.operation, access.span)) is access
 
-    def acquire(self, wave: int, meeting: Meeting) -> None:
+    def acquire(self, wave: int, phase: BarrierPhase) -> None:
         self._partial = True
-        for access in meeting.accesses:
+        for access in phase.accesses:
             access.seen |= 1 << wave
             access.done |= access.wave == wave
 

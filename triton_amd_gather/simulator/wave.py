@@ -9,7 +9,7 @@ import numpy as np
 
 from .errors import HazardError
 from .formats import POISON, Array
-from .lds import Access, Lds, Meeting
+from .lds import Access, BarrierPhase, Lds
 from .machines import Machine
 from .memory import GlobalMemory
 from .operation import VGPR_BIT, Operation, Step
@@ -31,8 +31,8 @@ class Wave:
     __slots__ = (
         "_capacity", "_overwritten", "_polls", "active", "all_lanes", "awaits", "bytes_in_flight", "copies",
         "copies_begun", "copies_done", "costs", "ended", "exec", "index", "interlock_state", "lanes", "lds", "loading",
-        "machine", "matrix", "meeting", "memory", "mode", "next", "overlapped", "path", "pending", "printer", "queues",
-        "rest", "s", "scc", "scratch", "signalled", "spins", "tally", "unordered", "v", "waiting", "yields",
+        "machine", "matrix", "memory", "mode", "named_phase", "next", "overlapped", "path", "pending", "printer",
+        "queues", "rest", "s", "scc", "scratch", "signalled", "spins", "tally", "unordered", "v", "waiting", "yields",
     )  # fmt: skip
 
     def __init__(
@@ -67,8 +67,8 @@ class Wave:
         self.yields = False  # it lets the other waves run first
         self.spins = False  # and the other workgroups
         self._polls: dict[Operation, tuple[bytes, int]] = {}
-        self.meeting: Meeting | None = None  # the named barrier that it signalled last
-        self.awaits: Meeting | None = None
+        self.named_phase: BarrierPhase | None = None  # the named barrier that it signalled last
+        self.awaits: BarrierPhase | None = None
         self.copies_begun, self.copies_done = _ZEROS.copy(), _ZEROS.copy()  # to LDS, by queue
         self.loading = _ZEROS.copy()  # registers that each queue will still write
         self.pending = 0  # their union

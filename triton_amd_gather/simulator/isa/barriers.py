@@ -4,7 +4,7 @@ import struct
 from collections.abc import Iterable
 
 from ..errors import HazardError, UnsupportedError
-from ..lds import Meeting, lane_span
+from ..lds import BarrierPhase, lane_span
 from ..wave import Wave
 from .decoder import Decoder, Run, instruction
 
@@ -49,13 +49,13 @@ def _signal_named(d: Decoder) -> Run:
         number, members = read(w) & 31, read(w) >> 16 & 127
         if not members:
             raise UnsupportedError("a named barrier that keeps an earlier member count is not modelled")
-        if w.meeting is not None:
+        if w.named_phase is not None:
             raise HazardError("barrier", "barrier mismatch: the wave signals twice without waiting in between")
         w.tally.partial_barriers = True
-        w.meeting = meeting = w.lds.named.setdefault(number, Meeting())
-        meeting.accesses += w.lds.finished_for(w.index)
-        meeting.arrivals += 1
-        if meeting.arrivals == members:
+        w.named_phase = phase = w.lds.named.setdefault(number, BarrierPhase())
+        phase.accesses += w.lds.finished_for(w.index)
+        phase.arrivals += 1
+        if phase.arrivals == members:
             w.lds.named.pop(number).complete = True
 
     return run
@@ -66,9 +66,9 @@ def _wait_named(d: Decoder) -> Run:
         raise UnsupportedError(f"the barrier {d.texts[0]} is not modelled")
 
     def run(w: Wave) -> None:
-        if w.meeting is None:
+        if w.named_phase is None:
             raise HazardError("barrier", "barrier mismatch: the wave waits at a barrier that it never signalled")
-        w.awaits, w.meeting = w.meeting, None
+        w.awaits, w.named_phase = w.named_phase, None
 
     return run
 
@@ -84,16 +84,16 @@ def arrive(w: Wave, queue: str, arrivals: Iterable[tuple[int, int]]) -> list[int
         low, high = struct.unpack_from("II", w.lds.bytes.data, address)
         found.append(low | high << 32)
         phase, pending = divmod(low, 1 << _PENDING_BITS)
-        last, meeting = w.lds.cells.setdefault(address, (Meeting(), Meeting()))
+        last, current = w.lds.cells.setdefault(address, (BarrierPhase(), BarrierPhase()))
         if address not in told:
-            meeting.accesses += accesses
+            current.accesses += accesses
             told.add(address)
         if count > pending:
             turns, pending = divmod(pending - count, high % 2**16 + 1)
             phase += turns
             # A wave that polls late must still learn of the earlier phase.
-            meeting.accesses = list({access for access in last.accesses + meeting.accesses if w.lds.is_live(access)})
-            w.lds.cells[address] = meeting, Meeting()
+            current.accesses = list({access for access in last.accesses + current.accesses if w.lds.is_live(access)})
+            w.lds.cells[address] = current, BarrierPhase()
             told.remove(address)
         else:
             pending -= count
