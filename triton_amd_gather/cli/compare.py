@@ -18,9 +18,9 @@ from ..tooling.status import FAILED, OK, CannotRunError
 
 __all__ = ["add_arguments", "parse", "run"]
 
-_TIE = 0.03  # a smaller gain or loss is within the noise of the model, and of a measurement
+_TIE = 0.04  # a smaller gain or loss is within the noise of the model, and of a measurement
 _WRONG = ("DIFFER", "auto fails")
-_ENGINES = {"tdm": "TDM", "lds_dma": "DMA to LDS", "stock": "as stock"}
+_ENGINES = {"tdm": "TDM", "lds_dma": "DMA to LDS", "register": "registers", "stock": "as stock"}
 _REGIMES = """\
 hbm      the grid fills the GPU, and the data comes from HBM
 latency  few workgroups, as in decoding a small batch
@@ -46,10 +46,10 @@ def run(arguments: argparse.Namespace) -> int:
         arguments, {}, action="compare", arch=None if measured else arch, full=arguments.full
     )
     unfinished = list(dict.fromkeys(record["unfinished"] for record in records if "unfinished" in record))
-    by_name: dict[tuple[str, str], list[Record]] = {}
+    by_name: dict[tuple[str, str, str], list[Record]] = {}
     for record in records:
         if "name" in record:
-            by_name.setdefault((record["name"], record.pop("source")), []).append(record)
+            by_name.setdefault((record["name"], record.pop("source"), record.pop("arch")), []).append(record)
     kernels = [_verdict(*key, launches) for key, launches in by_name.items()]
     if arguments.json:
         header = {"arch": arch, "speedup_is": "measured" if measured else "modelled", "script_exit_code": exit_code}
@@ -64,7 +64,7 @@ def run(arguments: argparse.Namespace) -> int:
     return FAILED if exit_code or any(kernel["result"] in _WRONG for kernel in kernels) else OK
 
 
-def _verdict(name: str, source: str, launches: list[Record]) -> Record:
+def _verdict(name: str, source: str, arch: str, launches: list[Record]) -> Record:
     """Over a kernel's distinct launches: the worst result, and the ratio of the summed times of those that change."""
     result = max((launch["result"] for launch in launches), key=RESULTS.index)
     times = [launch["times"] for launch in launches if launch["times"]]
@@ -82,6 +82,7 @@ def _verdict(name: str, source: str, launches: list[Record]) -> Record:
     return {
         "name": name,
         "source": source,
+        "arch": arch,
         "result": result,
         "rows_by": sorted(lowerings - {"stock"} or lowerings),
         "speedup": speedup or None,
@@ -99,7 +100,7 @@ def _print_report(kernels: list[Record], arch: str, measured: bool, unfinished: 
     regimes = list(dict.fromkeys(regime for kernel in kernels for regime in kernel["speedup"] or ()))
     rows = [
         (
-            kernel["name"],
+            kernel["name"] + f" on {kernel['arch']}" * (kernel["arch"] != arch),
             kernel["result"] + " (sample)" * kernel["sampled"],
             " + ".join(_ENGINES.get(engine, engine) for engine in kernel["rows_by"]) or "no gather",
             *(kernel["speedup"] and f"{kernel['speedup'][regime]:.2f}x" for regime in regimes),
@@ -113,6 +114,11 @@ def _print_report(kernels: list[Record], arch: str, measured: bool, unfinished: 
     notes = [
         f"{kernel['name']}: {note}" for kernel in kernels for launch in kernel["launches"] for note in _notes(launch)
     ]
+    notes += (
+        f"{kernel['name']}: the script runs it inside a simulate({kernel['arch']!r}) of its own, which overrides --arch"
+        for kernel in kernels
+        if kernel["arch"] != arch
+    )
     if unfinished:
         notes.append(
             f"Too large to simulate in full: {', '.join(unfinished)}. The script and its later kernels got only part "

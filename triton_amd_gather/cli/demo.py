@@ -16,6 +16,7 @@ _HEADERS = ("target", "mode", "rows move by", "loop instr.", "VGPRs", "LDS KiB",
 _MODES = ("off", "auto", "force")
 _LEGEND = """\
 mode         "off" is stock Triton. "force" is shown where "auto" keeps stock.
+rows move by tdm: gfx1250's copy engine; lds_dma: async loads to LDS; register: plain loads
 loop instr.  instructions that one wave executes in one iteration
 overlap      share of the matrix instructions that run while a DMA is in flight
 These are exact counts from the simulator, not timings."""

@@ -17,6 +17,8 @@ from ..tooling.status import FAILED, OK
 
 __all__ = ["add_arguments", "parse", "run"]
 
+_HEADING = ("name", "arch", "mode", "sites")
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = scripts.USAGE.format("--arch ARCH [--mode MODE] [--compile-only] [--json]")
@@ -48,22 +50,22 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.json:
         print(to_json(arch=arguments.arch, script_exit_code=exit_code, kernels=kernels), end="")
     else:
-        _print_kernels(kernels, arguments.arch)
+        _print_kernels(kernels)
     if exit_code:
         hint = "Under --compile-only, its checks of a kernel's output cannot pass." * arguments.compile_only
         scripts.report_failure(arguments, exit_code, hint)
     return FAILED if exit_code else OK
 
 
-def _print_kernels(kernels: list[Record], arch: str) -> None:
+def _print_kernels(kernels: list[Record]) -> None:
     if not kernels:
         print("The script launched no Triton kernel.")
     # An autotuner compiles one kernel many times, mostly to the same verdicts.
     alike: dict[str, list[Record]] = {}
     for kernel in kernels:
-        alike.setdefault(json.dumps([kernel["name"], kernel["mode"], kernel["sites"]]), []).append(kernel)
+        alike.setdefault(json.dumps([kernel[field] for field in _HEADING]), []).append(kernel)
     for group in alike.values():
-        name, mode, sites = (group[0][field] for field in ("name", "mode", "sites"))
+        name, arch, mode, sites = (group[0][field] for field in _HEADING)
         print(f'{name} on {arch}, gather_mode="{mode}"')
         print(*dict.fromkeys(map(_configuration, group)), sep="\n")
         if sites:

@@ -24,6 +24,7 @@ from .progress import progress_bar
 from .workgroup import WAVE_ORDERS
 
 _MAX_GRID = (2**31 - 1, 2**16, 2**16)
+_OPEN: list["Simulation"] = []
 
 
 class Simulation:
@@ -133,4 +134,13 @@ def simulate(
         hazard=HazardError,
     )
     with simulated_device(device):
-        yield simulation
+        _OPEN.append(simulation)
+        try:
+            yield simulation
+        finally:
+            _OPEN.remove(simulation)
+
+
+def innermost() -> Simulation:
+    """Of the open simulations, the one that takes the launches."""
+    return _OPEN[-1]

@@ -23,6 +23,7 @@ def describe(kernel: Any) -> dict[str, Any]:
     metadata = kernel.metadata
     return {
         "name": metadata.name,
+        "arch": metadata.target.arch,
         "mode": metadata.gather_mode,
         "num_warps": metadata.num_warps,
         "num_stages": metadata.num_stages,
@@ -65,7 +66,7 @@ class Comparer:
         kernels, trials = {}, dict[str, Trial]()
         for mode in ("off", "auto"):
             try:
-                kernels[mode] = _in_mode(call.kernel, mode)
+                kernels[mode] = _in_mode(call, mode)
             except Exception as error:
                 record["errors"][mode] = summarize(error)
         if "auto" in kernels:
@@ -79,7 +80,8 @@ class Comparer:
                 record["errors"][mode] = summarize(error)
         if len(trials) < 2:
             return record | {"result": f"{next(iter(record['errors']))} fails" if trials else "not compared"}
-        record["workgroups_compared"] = trials["off"].workgroups
+        # The launch may have failed one of the kernel's guards, and run another in its place.
+        record.update(sites=describe(kernels["auto"])["sites"], workgroups_compared=trials["off"].workgroups)
         try:
             record |= _agreement(trials["off"].outputs, trials["auto"].outputs)
             record["times"] = self._device.times(trials)
@@ -95,10 +97,10 @@ def _identity(call: Call) -> object:
     return call.kernel.hash, call.grid, *sizes
 
 
-def _in_mode(kernel: Any, mode: str) -> Any:
-    own = kernel.metadata.gather_mode
+def _in_mode(call: Call, mode: str) -> Any:
+    kernel, own = call.kernel, call.kernel.metadata.gather_mode
     is_stock = own == "explicit" and not explain(kernel)
-    return kernel if own == mode or (is_stock and mode == "off") else recompiled(kernel, gather_mode=mode)
+    return kernel if own == mode or (is_stock and mode == "off") else recompiled(call, gather_mode=mode)
 
 
 def _agreement(off: Outputs, auto: Outputs) -> dict[str, Any]:

@@ -19,9 +19,10 @@ from ..simulator import Launch, Simulation
 from ..simulator.allocations import Storage, bytes_of, is_tensor, live_tensors, storage_of, tensor_at
 from ..simulator.errors import TooLargeError
 from ..simulator.execute import Sample
+from ..simulator.session import innermost
 
 # In simulated instructions.
-_SAMPLE, _TUNING_SAMPLE, _MODELLED, _WHOLE_LAUNCH = 200_000, 20_000, 60_000, 5_000_000
+_SAMPLE, _TUNING_SAMPLE, _MODELLED, _WHOLE_LAUNCH = 500_000, 20_000, 60_000, 5_000_000
 _TRACED, _MOST_MODELLED = 256, 4  # workgroups
 _TIMED_RUNS = 21
 _LONGEST_POINTER_TABLE = 1 << 16
@@ -76,7 +77,10 @@ def _by_element(data: torch.Tensor, storage: Storage) -> torch.Tensor:
 
 
 class OnSimulator:
-    """Times are modelled cycles of one compute unit, for all the launch's work."""
+    """Times are modelled cycles of one compute unit, for all the launch's work.
+
+    A script may open a simulation of its own inside `simulation`, and its launches then run there.
+    """
 
     def __init__(self, simulation: Simulation, full: bool) -> None:
         self._simulation, self._full = simulation, full
@@ -87,9 +91,9 @@ class OnSimulator:
     def attempt(self, call: Call, like: Trial | None) -> Trial:
         everything = math.prod(call.grid)
         sample = Sample(like.workgroups) if like else Sample(everything, math.inf if self._full else _SAMPLE)
-        with self._simulation.configured(sample=sample, traced_workgroups=_TRACED):
+        with innermost().configured(sample=sample, traced_workgroups=_TRACED):
             call.kernel[call.grid](*call.arguments)
-        launch, outputs = self._simulation.launches.pop(), {}
+        launch, outputs = innermost().launches.pop(), {}
         for storage, (name, positions, left) in launch.undone.items():
             if storage.dtype is not None:
                 contents, size = _by_element(torch.from_numpy(bytes_of(storage)), storage), storage.dtype.itemsize
@@ -116,18 +120,19 @@ class OnSimulator:
         return times
 
     def perform(self, launch: Callable[[], object]) -> bool:
-        self._simulation.allowance = math.inf if self._full else _WHOLE_LAUNCH
+        simulation = innermost()
+        simulation.allowance = math.inf if self._full else _WHOLE_LAUNCH
         try:
             launch()
         except TooLargeError:
             return False
         finally:
-            self._simulation.allowance = math.inf
+            simulation.allowance = math.inf
             self._simulation.launches.clear()
         return True
 
     def tune(self, launch: Callable[[], object]) -> None:
-        with self._simulation.configured(sample=Sample(_MOST_MODELLED, _TUNING_SAMPLE)):
+        with innermost().configured(sample=Sample(_MOST_MODELLED, _TUNING_SAMPLE)):
             launch()
 
 

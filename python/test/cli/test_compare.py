@@ -1,5 +1,6 @@
 import json
 import time
+from dataclasses import asdict
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -97,6 +98,35 @@ def test_a_large_launch_is_sampled_and_says_so(compared, monkeypatch):
     assert status == 1 and "Too large to simulate in full: add_product" in out and "--full" in err
 
 
+def test_a_script_may_open_its_own_simulation(compared):
+    def script():
+        with tag.simulate("gfx950") as sim, sim.configured(finds_tensors=True):
+            return add_twice() and len(sim.launches) == 2
+
+    status, out, _ = compared(script, "--arch", "gfx1250")
+    assert status == 0 and "add_product on gfx950  identical" in out and "overrides --arch" in out
+
+
+@triton.jit
+def project(A, Index, B, C, n, stride: tl.int64):
+    """Only the launch shows that the stride is 1, and that the stores to C cannot reach what is gathered."""
+    r = tl.arange(0, 64)
+    b = tl.load(B + r[:, None] * 64 + r[None, :])
+    for m in range(0, n, 64):
+        a = tl.load(A + tl.load(Index + m + r)[:, None] * 64 + r[None, :] * stride)
+        tl.store(C + (m + r)[:, None] * 64 + r[None, :], tl.dot(a, b))
+
+
+def test_what_is_compared_is_what_auto_would_launch(compared):
+    arguments = torch.randn(50, 64).half(), torch.randint(50, (256,)), torch.randn(64, 64).half(), torch.empty(256, 64)
+    _, out, _ = compared(lambda: project[(1,)](*arguments, 256, 1), "--arch", "gfx1250", "--json")
+    with tag.simulate("gfx1250"):
+        sites = tag.explain(project[(1,)](*arguments, 256, 1, gather_mode="auto"))
+    (launch,) = json.loads(out)["kernels"][0]["launches"]
+    assert launch["sites"] == [asdict(site) for site in sites] and sites[0].lowering == "tdm"
+    assert launch["result"] == "identical"
+
+
 def test_only_the_autotuners_choice_is_compared(compared):
     tuned = triton.autotune([triton.Config({}, num_stages=n) for n in (2, 3)], [])(add_product)
     status, out, _ = compared(lambda: add_twice(kernel=tuned), "--arch", "gfx1250", "--json")
@@ -125,7 +155,7 @@ def test_a_gpu_is_measured(compared, monkeypatch):
 def test_auto_is_advised_for_a_gain_with_no_loss(result, speedups, mode):
     times = {"off": dict(enumerate(speedups)), "auto": {0: 1, 1: 1}}
     launch = {"result": result, "times": times, "sites": [], "grid": (1,), "workgroups_compared": 1}
-    assert compare._verdict("kernel", "file.py:1", [launch])["mode"] == mode
+    assert compare._verdict("kernel", "file.py:1", "gfx950", [launch])["mode"] == mode
 
 
 def test_a_test_suite_is_run_as_a_module(cli):

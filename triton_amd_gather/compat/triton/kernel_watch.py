@@ -1,6 +1,7 @@
 """Sees every compiled kernel that this process launches, whoever compiled it."""
 
 import contextlib
+import copy
 import functools
 import traceback
 from collections.abc import Callable, Iterator
@@ -50,11 +51,23 @@ def is_tuning() -> bool:
     return any(caller[0] in _TUNERS or caller == ("triton.runtime.autotuner", "_bench") for caller in callers)
 
 
-def recompiled(kernel: Any, **changes: object) -> Any:
-    """The same specialization with other options. Its metadata holds the options, as JSON has left them."""
+def recompiled(call: Call, **changes: object) -> Any:
+    """The kernel that the same launch would get with other options. Its metadata holds them, as JSON has left them."""
+    kernel = call.kernel
     options = {name: _frozen(value) for name, value in kernel.metadata._asdict().items()}
-    source = getattr(kernel.src, "path", kernel.src)
+    source = getattr(kernel.src, "path", None) or _specialized(call, changes)
     return triton.compile(source, target=kernel.metadata.target, options=options | changes)
+
+
+def _specialized(call: Call, changes: dict[str, object]) -> Any:
+    """What the JIT tells the compiler of the arguments depends on the options. Inductor goes past the JIT."""
+    source = copy.copy(call.kernel.src)
+    for *_, target, backend, bind in source.fn.device_caches.values():
+        if target == call.kernel.metadata.target:
+            _, signature, _, attributes = source.fn._pack_args(backend, changes, *bind(*call.arguments))
+            if signature == source.signature:
+                source.attrs = attributes
+    return source
 
 
 def _frozen(value: object) -> object:
