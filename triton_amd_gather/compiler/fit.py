@@ -23,7 +23,7 @@ def fit(source: Kernel) -> Kernel:
     """The best candidate for `source`, which is TTIR."""
     options, candidates = source.options, _Candidates(source)
     ours = candidates.best()
-    if ours and (options.mode == "force" or not ours.footprint.spills):
+    if ours and (options.mode == "force" or not cost.check_spills(ours.footprint, cost.NO_SPILLS, ours.spare_cycles)):
         return ours
     if not ours and not candidates.sites:
         return stock(source, [])

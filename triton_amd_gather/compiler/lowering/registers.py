@@ -29,7 +29,9 @@ class Registers(Engine):
     def offer(cls, access: RowAccess, options: CompileOptions) -> Registers:
         widest, tile_bytes = widest_vector(access, needs_alignment=False), access.rows * access.row_bytes
         # A small tile is better spread over all the waves.
-        return cls(min(widest, max(tile_bytes // options.threads, 4, access.element_bytes)))
+        size = min(widest, max(tile_bytes // options.threads, 4, access.element_bytes))
+        # Waves that move the same vector write the same bytes only if each writes it once, and so uncut.
+        return cls(size if size * options.threads <= tile_bytes else min(size, access.masked_bytes))
 
     def __str__(self) -> str:
         return f"{self.size}-byte loads through registers"

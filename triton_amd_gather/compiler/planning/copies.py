@@ -30,10 +30,10 @@ class Candidate:
         return self.access.rows * self.access.row_bytes
 
 
-def choose_engine(access: RowAccess, options: CompileOptions, is_gather: bool) -> Engine | Refusal:
+def choose_engine(access: RowAccess, options: CompileOptions, is_gather: bool, by_dma: bool) -> Engine | Refusal:
     """The first legal engine that the access suits better than those after it."""
     offers = _offers(access, options)
-    legal = [offer for offer in offers if isinstance(offer, Engine)]
+    legal = [offer for offer in offers if isinstance(offer, Engine) and (offer.is_dma or not by_dma)]
     for place, engine in enumerate(legal):
         if all(engine.suits(access, options, is_gather, rival) for rival in legal[place + 1 :]):
             return engine

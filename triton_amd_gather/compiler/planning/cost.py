@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from ..analysis.access import Refusal
 from ..targets import HIT_LATENCY
 from .engine import CompileOptions
-from .estimate import Flow
+from .estimate import SHORT_LOOP, Flow
 
 _FORCE = 'use gather_mode="force" to have it anyway, and time both'
 _LOSS, _GAIN = 0.97, 1.05
@@ -31,12 +31,12 @@ def spare(ours: Flow, stock: Flow, options: CompileOptions) -> float:
     return max(min(theirs[regime] / _LOSS - cycles for regime, cycles in ours.cycles(options).items()), 0)
 
 
-def check(ours: Flow, stock: Flow, options: CompileOptions) -> Refusal | None:
+def check(ours: Flow, stock: Flow, options: CompileOptions, wins_ties: bool = False) -> Refusal | None:
     gains = speedups(ours, stock, options)
     worst = min(gains, key=gains.__getitem__)
     if gains[worst] < _LOSS:
         return Refusal(f"the estimate is {gains[worst]:.2f} times stock's speed {_REGIMES[worst]}; {_FORCE}")
-    if max(gains.values()) < _GAIN:
+    if max(gains.values()) < _GAIN and not wins_ties:
         return Refusal(f"by the estimate, stock is as fast in every regime; {_FORCE}")
     return None
 
@@ -62,10 +62,14 @@ class Footprint:
         return cls(lds_bytes, max(counts, default=0), reloads)
 
 
+NO_SPILLS = Footprint(0, 0, 0)
+
+
 def check_spills(ours: Footprint, stock: Footprint, spare_cycles: float) -> Refusal | None:
-    advice = "use a smaller tile or more warps"
-    if (ours.reloads - stock.reloads) * HIT_LATENCY > spare_cycles:
-        return Refusal(f"its loops would reload {ours.reloads} spilled values, against {stock.reloads}; {advice}")
-    if ours.spills > 2 * stock.spills:
-        return Refusal(f"the kernel would spill {ours.spills} VGPRs, against {stock.spills}; {advice}")
-    return None
+    """Each reload in a loop is taken to stall it, and each spilled register to do so once in a short loop's time."""
+    if (ours.reloads - stock.reloads + (ours.spills - stock.spills) / SHORT_LOOP) * HIT_LATENCY <= spare_cycles:
+        return None
+    return Refusal(
+        f"the kernel would spill {ours.spills} VGPRs and reload {ours.reloads} values in its loops, against "
+        f"{stock.spills} and {stock.reloads}; use a smaller tile or more warps"
+    )

@@ -13,6 +13,8 @@ from .demand import Demand
 from .engine import CompileOptions
 from .plan import Form
 
+SHORT_LOOP = 8
+"""The iterations over which what happens only once is spread."""
 _LANE_LOAD = 4
 """Instructions for each per-lane load: it, its address, its mask, and its place in LDS."""
 _BARRIER = 6
@@ -39,6 +41,8 @@ class Flow:
     """The loads that a tile takes, each of which needs the one before."""
     stalls: float = 0
     """Latencies for which the work stands still."""
+    turnaround: float = 0
+    """From a tile's arrival to the start of the next copy."""
 
     def cycles(self, options: CompileOptions) -> dict[str, float]:
         rates = options.target.rates
@@ -50,11 +54,13 @@ class Flow:
 
     def _cycles(self, bandwidth: float, latency: int, in_flight: int, resident: int) -> float:
         stream = max(self.bytes / bandwidth, self.capped / in_flight * latency)
-        trip = max(self.chain * latency + self.bytes / bandwidth, stream)
+        trip = max(self.chain * latency + self.bytes / bandwidth + self.turnaround, stream)
         work = self.work + self.stalls * latency
         alone = max(work, trip / self.ahead) if self.ahead else work + trip
+        # A workgroup starts with its indices and its first tiles, and stalls while those exceed the limit in flight.
+        start = latency * (1 + max(self.capped * self.ahead / in_flight, 1)) / SHORT_LOOP
         # The nearer two bounds are, the more often each holds up the other.
-        return float((max(stream, self.busiest) ** 6 + (alone / resident) ** 6) ** (1 / 6))
+        return float((max(stream, self.busiest) ** 6 + (alone / resident) ** 6) ** (1 / 6)) + start / resident
 
 
 def resident(lds_bytes: float, registers: float, options: CompileOptions) -> int:
@@ -64,17 +70,18 @@ def resident(lds_bytes: float, registers: float, options: CompileOptions) -> int
     return int(min(waves * SIMDS // options.waves, target.lds_bytes // max(lds_bytes, 1)))
 
 
-def store_flows(size: int, is_loaded: bool, waste: int, options: CompileOptions) -> tuple[Flow, Flow]:
+def store_flows(tile: Candidate, is_loaded: bool, is_matrix: bool, options: CompileOptions) -> tuple[Flow, Flow]:
     """Ours and stock's, for a tile that is stored where it stands, and with `is_loaded` is also loaded there.
 
-    Stock's stores touch `waste` times the tile's bytes. Ours load their indices anew, which a load needs anyway.
+    Ours load their indices anew, which a load needs anyway. A matrix layout has 16 rows in each instruction: stock's
+    stores then take half a sector of each, and ours meet in the banks of a buffer that TDM cannot pad.
     """
-    rates, loaded = options.target.rates, size * is_loaded
+    rates, size, loaded = options.target.rates, tile.bytes, tile.bytes * is_loaded
+    waste, conflicts = (2, min(max(tile.access.row_bytes // 16, 1), 16)) if is_matrix else (1, 1)
+    to_lds = (size - loaded) * conflicts / (4 * options.target.banks)
     registers = size / (4 * options.threads) + 32
     port = loaded / rates.l2_bytes + size / TDM_STORE_BYTES
-    work = (
-        port - (loaded + size) / rates.l2_bytes + 4 * rates.lds_latency + (size - loaded) / (4 * options.target.banks)
-    )
+    work = port - (loaded + size) / rates.l2_bytes + 4 * rates.lds_latency + to_lds
     ours = Flow(loaded + size, 0, 0, work, port, max(resident(size, 32, options), 1), 1 + is_loaded, stalls=1)
     touched = loaded + waste * size
     stock = Flow(loaded + size, touched, 0, 0, touched / rates.l2_bytes, max(resident(0, registers, options), 1))
@@ -126,11 +133,12 @@ class Loop:
         flow = self._flow(form, sum(map(self._issue, self.tiles)), capped, ahead, count)
         return replace(flow, stalls=flow.stalls + self.left_out)
 
-    def stocks(self, stages: int, ping_pong: Form | None) -> Flow:
+    def stocks(self, stages: int, ping_pong_slices: int) -> Flow:
         """Stock's pipeliner takes plain loads that feed a dot: by DMA on gfx950 and gfx1250, else through registers."""
         options, accesses = self.options, [tile.access for tile in self.tiles]
-        in_lds = self.bytes * any(tile.feeds_dot for tile in self.tiles)
-        is_piped = stages > 1 and in_lds and all(access.op.name != "tt.gather" for access in accesses)
+        operands = [tile.bytes for tile in self.tiles if tile.feeds_dot]
+        is_piped = stages > 1 and operands and all(access.op.name != "tt.gather" for access in accesses)
+        in_lds = self.bytes if is_piped else max(operands, default=0)  # without a pipeline, they take turns
         by_dma = is_piped and 16 in options.target.lane_bytes
         buffers = stages if by_dma else max(stages - 1, 1)
         registers = self.registers(Form(2)) + (0 if by_dma else self.bytes / (4 * options.threads))
@@ -138,8 +146,11 @@ class Loop:
         loads = sum(t.bytes * t.access.repeats[0] * t.access.repeats[1] / t.access.aligned_bytes for t in self.tiles)
         issue = loads / options.threads * _LANE_LOAD * options.target.rates.issue
         capped = 0 if by_dma and options.target.has_tdm else self.bytes
-        flow = self._flow(ping_pong or Form(1), issue, capped, (stages - 1) * bool(is_piped), count)
-        return replace(flow, chain=1 + any(access.loads_indices_in_loop for access in accesses))
+        form = Form(buffers, not by_dma, ping_pong_slices) if ping_pong_slices else Form(1)
+        flow = self._flow(form, issue, capped, (stages - 1) * bool(is_piped), count)
+        chain = 1 + any(access.loads_indices_in_loop for access in accesses)
+        # On gfx950 it issues the next tile before it waits for this one.
+        return replace(flow, chain=chain, turnaround=0 if by_dma and capped else flow.turnaround)
 
     def _issue(self, tile: Candidate) -> float:
         options = self.options
@@ -162,4 +173,6 @@ class Loop:
         # Reads that need not all come first overlap the arithmetic in part.
         barriers = 2 if form.refills_early or form.depth == 1 else 1
         work = matrix + vector + reads / (1 if form.refills_early else 2) + barriers * rates.lds_latency
-        return Flow(self.bytes, capped, ahead, work, busiest, resident, stalls=max(capped / rates.in_flight - 1, 0))
+        stalls, turnaround = max(capped / rates.in_flight - 1, 0), reads / 2 + rates.lds_latency
+        turnaround += (reads / 2 + 2 * rates.lds_latency) * form.refills_early
+        return Flow(self.bytes, capped, ahead, work, busiest, resident, stalls=stalls, turnaround=turnaround)

@@ -16,7 +16,7 @@ from .demand import measure
 from .engine import CompileOptions
 from .estimate import Loop
 from .forms import forms, is_read_as_it_is, ping_pong_slices
-from .plan import Form, Ring
+from .plan import Ring
 from .unmasked import plan_unmasked
 
 _EARLY_VGPRS = 64
@@ -57,7 +57,7 @@ def fit_ring(
     # Stock has a ping-pong of its own on gfx9, unless a mask changes along K.
     has_rival = slices > 1 and stages > 1 and not options.target.has_tdm
     has_rival &= not any(access.mask.deps & ITERATIONS for access in accesses)
-    stock = estimate.stocks(stages, Form(stages, slices=slices) if has_rival else None)
+    stock = estimate.stocks(stages, slices * has_rival)
     best, most = None, (False, 0.0)
     for ring in rings:
         flow = estimate.ours(ring.form, ring.lds_bytes // ring.depth)
@@ -70,7 +70,9 @@ def fit_ring(
     if best is None:
         return None
     ring, flow = best
-    return Fitted(replace(ring, spare=cost.spare(flow, stock, options)), cost.check(flow, stock, options))
+    # Beside matrix work, the instructions that TDM saves count for more than the estimate gives them.
+    wins_ties = any(tile.feeds_dot and not tile.engine.lane_bytes for tile in tiles)
+    return Fitted(replace(ring, spare=cost.spare(flow, stock, options)), cost.check(flow, stock, options, wins_ties))
 
 
 def vector_loads(ring: Ring) -> list[Op]:

@@ -102,7 +102,9 @@ def _aligned_and_small(x: Expr, bits: int) -> tuple[Expr, Expr]:
 
 def _divide(op: str, x: Expr, y: Expr) -> Expr:
     """Summands that cannot reach the next multiple of `y` leave the quotient alone, and add to the remainder."""
-    rest, small = _aligned_and_small(x, y.zeros) if x.low >= 0 or op.endswith("ui") else (x, const(0, x.type))
+    rest, small = _aligned_and_small(x, y.zeros)
+    if x.low < 0 and op.endswith("si"):  # It rounds towards zero, so a negative multiple differs from what follows it.
+        rest, small = (add(rest, 1), sub(small, 1)) if small.low > 0 else (x, const(0, x.type))
     result = node(op, x.type, (rest, y))
     return result if op.startswith("div") else add(result, small)
 

@@ -139,6 +139,11 @@ def index_from_floats(T, Idx, k, n, s):
     return tl.load(rows_at(T, (tl.load(Idx + k + R()) * 0.5).to(tl.int32) + 1, s, 0))
 
 
+@idiom("one index for the whole tile", lambda T, Idx, r, k, n: across(T, Idx[k // 32] % 32 + 1 + r, 0))
+def scalar_index(T, Idx, k, n, s):
+    return tl.load(rows_at(T + (tl.load(Idx + k // 32) % 32 + 1) * s, R(), s, 0))
+
+
 # Addresses ------------------------------------------------------------------------------------------------------------
 
 
@@ -188,6 +193,16 @@ def reshaped_pages(T, Idx, k, n, s):
 @idiom("columns wrapped with `%`", lambda T, Idx, r, k, n: T[Idx[r].long()][:, (k + r) % n], n=80, by_lanes=True)
 def wrapped_columns(T, Idx, k, n, s):
     return tl.load(T + tl.load(Idx + R())[:, None] * s + ((k + R()) % n)[None, :])
+
+
+@idiom("repeated elements", lambda T, Idx, r, k, n: T[Idx[r].long()][:, (k + r) // 2])
+def columns_in_pairs(T, Idx, k, n, s):
+    return tl.load(T + tl.load(Idx + R())[:, None] * s + ((k + R()) // 2)[None, :])
+
+
+@idiom("a row in pieces", lambda T, Idx, r, k, n: T[Idx[k + r].long()][:, r // 8 * 64 + r % 8], by_lanes=True)
+def row_in_pieces(T, Idx, k, n, s):
+    return tl.load(T + tl.load(Idx + k + R())[:, None] * s + (R() // 8 * 64 + R() % 8)[None, :])
 
 
 @idiom("row pointers loaded from memory", listed_rows, index=torch.int64)
@@ -289,6 +304,16 @@ def load_under_if(T, Idx, k, n, s):
     x = tl.zeros((32, 32), tl.float16)
     if k != 32:
         x = tl.load(rows_at(T, tl.load(Idx + k + R()), s, 0))
+    return x
+
+
+@idiom("the same load in both arms of an `if`", lambda T, Idx, r, k, n: across(T, Idx[r], k) * (k + r < n), n=80)
+def load_in_both_arms(T, Idx, k, n, s):
+    pointers = rows_at(T, tl.load(Idx + R()), s, k)
+    if k + 32 <= n:  # noqa: SIM108
+        x = tl.load(pointers)
+    else:
+        x = tl.load(pointers, mask=(k + R() < n)[None, :], other=0.0)
     return x
 
 

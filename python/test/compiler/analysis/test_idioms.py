@@ -145,6 +145,25 @@ def while_loop(T, Idx, W, Out, n, s, parts):
     store(Out, part, acc)
 
 
+@triton.jit
+def unrolled_loop(T, Idx, W, Out, n, s, parts):
+    part = tl.program_id(0)
+    i, acc = tl.load(Idx + part * 32 + R()), tl.zeros((32, 32), tl.float32)
+    for k in tl.range(0, n, 32, loop_unroll_factor=2):
+        acc = tl.dot(tl.load(rows_at(T, i, s, k)), weights(W, k), acc)
+    store(Out, part, acc)
+
+
+@triton.jit
+def carried_offset(T, Idx, W, Out, n, s, parts):
+    part, at = tl.program_id(0), 0
+    i, acc = tl.load(Idx + part * 32 + R()), tl.zeros((32, 32), tl.float32)
+    for k in range(0, n, 32):
+        acc = tl.dot(tl.load(rows_at(T, i, s, at)), weights(W, k), acc)
+        at += tl.minimum(tl.load(Idx + k), 1) * 32
+    store(Out, part, acc)
+
+
 LOOPS = {  # title, kernel, programs, whether the DMA overlaps the dots
     "carried_pointers": ("indices loaded once, pointers carried by the loop", carried_pointers, 3, True),
     "counting_down": ("a loop that counts down", counting_down, 3, True),
@@ -154,6 +173,8 @@ LOOPS = {  # title, kernel, programs, whether the DMA overlaps the dots
     "loop_under_if": ("a loop under an `if`", loop_under_if, 4, True),
     "early_return": ("a loop after an early `return`", early_return, 4, True),
     "while_loop": ("a `while` loop that counts", while_loop, 3, True),
+    "unrolled_loop": ("`loop_unroll_factor`", unrolled_loop, 3, True),
+    "carried_offset": ("an offset that each step adds a loaded number to", carried_offset, 3, True),
 }
 
 

@@ -1,10 +1,14 @@
 """The verifier accepts a sound schedule, and refuses each way of spoiling it."""
 
+from dataclasses import replace
+from types import SimpleNamespace
+
 import pytest
 
 from triton_amd_gather.compiler.lowering.verify import VerificationError
-from triton_amd_gather.compiler.pipeline.schedule import Phase, Schedule, Step
+from triton_amd_gather.compiler.pipeline.schedule import Phase, Schedule, Step, choose_schedule
 from triton_amd_gather.compiler.pipeline.verify import verify_schedule
+from triton_amd_gather.compiler.planning.plan import Form
 
 WAIT, FINISH, BARRIER, READ, COMPUTE = (Step(Phase[name]) for name in ("WAIT", "FINISH", "BARRIER", "READ", "COMPUTE"))
 
@@ -44,3 +48,23 @@ def test_a_sound_schedule_passes_until_it_loses_a_step(depth, steps):
 def test_a_misplaced_step_is_named(depth, steps, message):
     with pytest.raises(VerificationError, match=message):
         verify_schedule(Schedule(depth, steps))
+
+
+FORMS = [Form(1), Form(3), Form(1, True), Form(2, True), Form(2, slices=2), Form(1, True, 2), Form(2, True, 4)]
+WORK = SimpleNamespace(own_loads=[], is_counted=True, indices_first=False, counts={"vector": 1}, is_staged=False)
+
+
+@pytest.mark.parametrize("form", FORMS, ids=str)
+def test_a_forms_schedule_has_no_buffer_to_spare_and_no_wait(form):
+    schedule = choose_schedule(form, WORK)
+    verify_schedule(schedule)
+    longer = [replace(step, in_flight=step.in_flight + 1) for step in schedule.steps]
+    earlier = [replace(step, lead=step.lead + (step.phase is Phase.ISSUE)) for step in schedule.steps]
+    for steps in longer, earlier:
+        with pytest.raises(VerificationError):
+            verify_schedule(replace(schedule, steps=tuple(steps)))
+
+
+def test_one_barrier_is_too_few_when_half_the_waves_lag():
+    with pytest.raises(VerificationError, match="shown by a barrier"):
+        verify_schedule(replace(choose_schedule(Form(2), WORK), is_staggered=True))

@@ -1,5 +1,6 @@
 """What `auto` decides, and that the timing model agrees."""
 
+from dataclasses import asdict
 from statistics import geometric_mean
 
 import pytest
@@ -9,9 +10,9 @@ from support.stock_hazards import stock_hazard
 
 import triton_amd_gather as tag
 from triton_amd_gather.compat.versions import triton_version
-from triton_amd_gather.compiler.planning.cost import Footprint, check_footprint
-from triton_amd_gather.compiler.planning.engine import CompileOptions
-from triton_amd_gather.compiler.targets import TARGETS
+from triton_amd_gather.compiler import targets
+from triton_amd_gather.compiler.planning.cost import Footprint
+from triton_amd_gather.simulator.timing import parameters
 from triton_amd_gather.workloads import WORKLOADS
 
 TIE = 0.96  # The model's noise: see docs/simulator.md.
@@ -40,11 +41,19 @@ def test_a_declined_kernel_is_stocks_and_force_overrides(name, arch, options, re
     assert dma_of(arch) in {site.lowering for site in tag.explain(force)}
 
 
-def test_more_spills_than_stocks_are_declined():
-    launch = CompileOptions(TARGETS["gfx950"], waves=4, stages=2, mode="explicit")
-    ours = Footprint(lds_bytes=65536, vgprs=512, spills=12)
-    assert "spills 12 VGPRs, against 3" in check_footprint(ours, Footprint(65536, 512, 3), launch).reason
-    assert check_footprint(ours, Footprint(65536, 512, 12), launch) is None
+def test_spills_are_declined_unless_the_gain_pays_for_them():
+    ours, stock = Footprint(65536, spills=12, reloads=2), Footprint(65536, spills=4, reloads=0)
+    assert "spill 12 VGPRs and reload 2 values in its loops, against 4 and 0" in check_spills(ours, stock, 0).reason
+    assert check_spills(ours, stock, 200) is not None
+    assert check_spills(ours, stock, 400) is None
+    assert check_spills(ours, ours, 0) is None
+
+
+@pytest.mark.parametrize("arch", ARCHS)
+def test_the_estimate_has_the_models_parameters(arch):
+    ours = asdict(targets.RATES[arch])
+    assert ours == {name: getattr(parameters.CHIPS[arch], name) for name in ours}
+    assert (targets.HIT_LATENCY, targets.TDM_STORE_BYTES) == (parameters.HIT_LATENCY, parameters.TDM_STORE_BYTES)
 
 
 def test_one_stage_is_still_pipelined():

@@ -72,7 +72,10 @@ def evaluate(x, point):
 OPS = st.sampled_from([*sorted(a.BINARY), *["addi"] * 6, "muli", "divsi", "remsi"])
 LEAVES = st.sampled_from([ROW, GROUP, START, ANY]) | st.sampled_from(EDGES).map(a.const)
 POSITION = ("addi", ("addi", START, GROUP), ROW)
-TREES = st.recursive(LEAVES | st.just(POSITION), lambda inner: st.tuples(OPS, inner, inner), max_leaves=6)
+SIGNED_POSITION = ("addi", ("addi", ("muli", ANY, a.const(16)), ROW), a.const(1))
+TREES = st.recursive(
+    LEAVES | st.sampled_from([POSITION, SIGNED_POSITION]), lambda inner: st.tuples(OPS, inner, inner), max_leaves=6
+)
 
 
 def build(tree, point):
@@ -129,3 +132,13 @@ def test_the_slots_of_a_page_share_its_number():
         assert not a.binary("divsi", position, page).deps & ROWS
         assert split(a.binary("remsi", position, page), ROWS)[1] is ROW
     assert a.binary("divsi", a.add(a.mul(ANY, 16), ROW), 16).deps & ROWS, "a negative position rounds the other way"
+
+
+def test_the_slots_of_a_page_that_may_be_negative_share_two_quotients():
+    start = a.mul(ANY, 64)
+    assert len({a.binary("divsi", a.add(start, slot), 64) for slot in range(64)}) == 2
+    for op, page, slot, size in itertools.product(
+        ("divsi", "remsi"), (-3, -1, 0, 2), range(64), (16, 64, 128, -64, 24)
+    ):
+        x = a.binary(op, a.add(start, slot), size)
+        assert evaluate(x, {ANY: page}) == apply(op, page * 64 + slot, size, 32)

@@ -10,6 +10,7 @@ import torch
 import triton
 from support.fuzzing.inputs import make_inputs
 from support.fuzzing.source import TENSORS, source
+from support.steering import steered
 
 import triton_amd_gather as tag
 from triton_amd_gather.simulator import SimulatorError
@@ -51,13 +52,14 @@ def check(spec):
 
 
 def compare(spec, kernel):
-    """Returns whether the table moved by DMA, and our sites."""
+    """Returns whether one of our engines moved the table, and our sites."""
     took_dma = False
     safe_arch, safe_stages = _reference(spec)
     for number in range(INPUTS):
         expected, stock, _ = _run_stock(spec, kernel, number, safe_arch, safe_stages)
         try:
-            results, ours, compiled = _run(spec, kernel, number, spec.arch, spec.mode, spec.stages)
+            with steered(spec.ring, spec.engine):
+                results, ours, compiled = _run(spec, kernel, number, spec.arch, spec.mode, spec.stages)
         except triton.OutOfResources:  # The reference may have fewer stages.
             _run_stock(spec, kernel, number, spec.arch, spec.stages)
             raise

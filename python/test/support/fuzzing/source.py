@@ -34,7 +34,8 @@ def source(spec, pinned=False):
     unspecialized += ["s0", "s1"] * (spec.stride not in ("aligned", "constant"))
     host = ", desc" * (spec.form == "host descriptor")
     head = [f"@triton.jit(do_not_specialize={unspecialized})", f"def kernel({TENSORS}, {SCALARS}{host}):"]
-    body = "\n".join(_in(_Writer(spec).body()))
+    # The comment gives each way of planning a place of its own in Triton's cache.
+    body = "\n".join(_in([f"# {spec.ring}, {spec.engine}", *_Writer(spec).body()]))
     pin = [
         "",
         "",
@@ -64,7 +65,7 @@ class _Writer:
         self.carries_list = spec.carried and self.walks_rows and not spec.page and spec.index_load == "1d"
         self.page = "page" if spec.page_at_run_time else max(spec.page, 1)
         self.shift = {"none": "", "any": "lo + ", "whole pages": f"lo // {self.page} * {self.page} + "}[spec.shift]
-        self.flat = spec.index_load == "1d" and not spec.after_expand  # Whether `row` and `ok` are 1-D.
+        self.flat = spec.index_load in ("1d", "scalar") and not spec.after_expand  # Whether `row` and `ok` are 1-D.
 
     def body(self):
         spec = self.spec
@@ -155,6 +156,8 @@ class _Writer:
         tests = [bounded[spec.row_mask]] if spec.row_mask in bounded else []
         pointer = "pi" if self.carries_list else "Idx + part * s_idx + pos" + f" // {self.page}" * bool(spec.page)
         mask = f", mask={tests[0]}" + ", other=0" * (spec.seed % 4 < 3) if tests and spec.seed % 8 < 7 else ""
+        if spec.index_load == "scalar":
+            pointer, mask, tests = f"Idx + part * s_idx + at // {self.page}", "", tests or ["rm >= 0"]
         lines += [f"i = tl.load({pointer}{mask})"]
         if spec.after_expand and spec.index_load == "1d":
             lines += [f"i, pos = i{self.by_row}, pos{self.by_row}"]
@@ -248,6 +251,7 @@ class _Writer:
         """The pointers of a piece, and its mask."""
         spec, start = self.spec, self.start(piece)
         columns = {"wrapped": f"(({start} + rc) % tl.maximum(K, 16))", "every other": f"(({start} + rc) * 2)"}
+        columns |= {"in pairs": f"(({start} + rc) // 2)", "in groups": f"(({start} + rc) // 16)"}
         if self.carries_tile:
             return "p" + f" + {spec.columns}" * piece, self.mask(start)
         return self.pointers(columns.get(spec.column, f"({start} + rc)")), self.mask(start)
@@ -302,8 +306,8 @@ class _Writer:
     def dot_shapes(self):
         """Of the partner, and of the accumulator."""
         m, k = self.shape[::-1] if self.spec.use == "left_transposed" else self.shape
-        if self.spec.use == "twice":
-            return (PARTNER, k), (PARTNER, k)
+        if self.spec.use in ("twice", "softmax"):
+            return [(PARTNER >> self.spec.seed % 2, k)] * 2
         return ((PARTNER, m), (PARTNER, k)) if self.spec.use == "right" else ((k, PARTNER), (m, PARTNER))
 
     def result_shape(self):
@@ -324,7 +328,9 @@ class _Writer:
         if spec.use in DOTS:
             kind = "int32" if spec.dtype == "int8" and spec.convert == "none" else "float32"
             early = self.partner("0") if spec.partner == "before loop" else []
-            return [*early, f"acc = tl.zeros({self.result_shape()}, tl.{kind})"]
+            queries = self.result_shape()[0]
+            state = [f"top, total = tl.full(({queries},), -4.0, tl.float32), tl.full(({queries},), 1.0, tl.float32)"]
+            return [*early, *state * (spec.use == "softmax"), f"acc = tl.zeros({self.result_shape()}, tl.{kind})"]
         if spec.use in ("hash", "previous"):
             previous = [f"last = tl.zeros({self.shape}, T.dtype.element_ty)"] * (spec.use == "previous")
             return [*previous, f"acc = tl.zeros({self.shape}, tl.int{max(32, spec.element.itemsize * 8)})"]
@@ -350,7 +356,15 @@ class _Writer:
             ],
             "row scale": [f"y = (x.to(tl.float32) * tl.load(Scale + at + rm){self.by_row}).to(tl.float16)"],
         }[spec.convert]
+        if spec.use == "softmax":  # Its weights are powers of two, so that sums stay exact.
+            lines += [
+                "scores = tl.minimum(tl.maximum(tl.floor(tl.dot(w, tl.trans(y)) * 0.25), -4.0), 3.0)",
+                "higher = tl.maximum(top, tl.max(scores, 1))",
+                "decay, weights = tl.exp2(top - higher), tl.exp2(scores - higher[:, None])",
+                "top, total, acc = higher, total * decay + tl.sum(weights, 1), acc * decay[:, None]",
+            ]
         dot = {
+            "softmax": "weights.to(y.dtype), y",
             "left": "y, w",
             "left_transposed": "tl.trans(y), w",
             "right": "w, y",
@@ -397,7 +411,8 @@ class _Writer:
             return []
         if spec.use == "sum":
             return [f"tl.store({out} + tl.arange(0, {self.shape[1]}), acc)"]
-        return self.use()[:1] * (spec.use == "previous") + self.stores(out)
+        last = {"previous": self.use()[:1], "softmax": ["acc += total[:, None]"]}
+        return last.get(spec.use, []) + self.stores(out)
 
     def stores(self, out):
         spec, shape = self.spec, self.result_shape()

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, fields, replace
 
 import torch
 
-DOTS = ("left", "right", "left_transposed", "twice")
+DOTS = ("left", "right", "left_transposed", "twice", "softmax")
 SCATTERS = ("store", "add", "max", "min")
 FP8 = ("float8_e4m3fn", "float8_e5m2")
 
@@ -17,10 +17,13 @@ def one_of(*options, usually=1):
 class Spec:
     arch: str = one_of("gfx1250", "gfx950", "gfx950", "gfx942", "gfx90a", usually=3)
     mode: str = one_of("force", "auto", usually=9)
+    # Any but the first is `auto` with no cost rule, and with a choice of these forms only.
+    ring: str = one_of("as planned", "plain", "single", "early", "early", "ping-pong", "early ping-pong", usually=6)
+    engine: str = one_of("any", "registers", usually=4)
     warps: int = one_of(4, 1, 2, 8, usually=2)
     stages: int = one_of(2, 1, 3, 4)
     form: str = one_of("pointers", "view", "view", "descriptor", "host descriptor", "tile", usually=10)
-    use: str = one_of(*DOTS * 5, *("hash",) * 7, *("previous", "sum", "copy") * 2, *("store",) * 5, *SCATTERS[1:])
+    use: str = one_of(*DOTS * 4, *("hash",) * 7, *("previous", "sum", "copy") * 2, *("store",) * 5, *SCATTERS[1:])
     dtype: str = one_of(
         "float16", "bfloat16", "float32", "float64", "int8", "uint8", "int16", "int32", "int64", *FP8, usually=5
     )
@@ -41,7 +44,7 @@ class Spec:
     hoisted: bool = one_of(True, False, usually=3)
 
     index: str = one_of("int32", "int64", "int64", "int16", "int8", "uint8", "uint16", "uint32", "uint64", usually=6)
-    index_load: str = one_of("1d", "2d", "broadcast", usually=4)
+    index_load: str = one_of("1d", "2d", "broadcast", "scalar", usually=4)
     arithmetic: str = one_of(
         "none", "divide", "wrap", "select", "clamp", "shift", "subtract", "lookup", "float", "narrow", "scan", usually=6
     )
@@ -60,7 +63,9 @@ class Spec:
     base: str = one_of("argument", "integer", "integer rows", "chosen", "chosen by row", usually=9)
     offsets: str = one_of("as computed", "uint32", "int16", "uint16", usually=9)  # their type, once they are summed
     order: str = one_of("left to right", "offsets first", "columns first")
-    column: str = one_of("plain", "head", "drifting", "wrapped", "every other", "halo", "halo", usually=14)
+    column: str = one_of(
+        "plain", "head", "drifting", "wrapped", "every other", "halo", "halo", "in pairs", "in groups", usually=14
+    )
 
     row_mask: str = one_of("none", "bound", "bound", "sentinel", "negative", "loaded", "window", "bound and negative")
     column_mask: str = one_of("none", "bound", "shrinking", "window", usually=3)
@@ -118,13 +123,25 @@ class Spec:
             spec = replace(
                 spec, **{(side := "rows" if spec.rows > spec.columns else "columns"): getattr(spec, side) // 2}
             )
-        return spec
+        return replace(spec, page=spec.rows) if spec.index_load == "scalar" else spec
 
 
 OPTIONS = {f.name: f.metadata["options"] for f in fields(Spec)}
 
 _WHOLE_ROWS = dict(slots=True, index_load="1d", after_expand=False, extra_mask="none", hint="none", transposed=False)
+_ONE_DOT = dict(warps=8, convert="none", branch="none", pieces=1, clobber="nothing", other="0", reshaped=False)
 _RULES = [
+    (lambda s: s.ring != "as planned", dict(mode="auto")),
+    (lambda s: s.ring.endswith("ping-pong"), _ONE_DOT),
+    (lambda s: s.ring.endswith("ping-pong") and s.use not in DOTS[:3], dict(use="left")),
+    (lambda s: s.ring.endswith("ping-pong") and s.dtype not in ("bfloat16", "int8", *FP8), dict(dtype="float16")),
+    (lambda s: s.ring.endswith("ping-pong") and s.partner == "before loop", dict(partner="masked")),
+    (lambda s: s.index_load == "scalar" and (s.form != "pointers" or s.use == "store"), dict(index_load="1d")),
+    (
+        lambda s: s.index_load == "scalar",
+        dict(walk="rows", page=16, page_at_run_time=False, shift="none", after_expand=False),
+    ),
+    (lambda s: s.index_load == "scalar" and s.arithmetic in ("lookup", "select", "scan"), dict(arithmetic="none")),
     (lambda s: s.scatters, dict(pieces=1, clobber="nothing", column="plain", other="0", hint="none")),
     (lambda s: s.use == "store" and s.seed % 8, dict(arch="gfx1250")),  # the one target that scatters by DMA
     (lambda s: s.scatters and s.form == "tile", dict(form="pointers")),
@@ -143,7 +160,7 @@ _RULES = [
     (lambda s: s.table == "over 4 GiB", dict(tall=False)),
     (lambda s: s.tall and s.index[-2:] not in ("32", "64"), dict(index="int32")),
     (lambda s: s.tall and s.epilogue == "scatter", dict(epilogue="same mask")),
-    (lambda s: s.form != "pointers" and s.column in ("wrapped", "every other", "halo"), dict(column="plain")),
+    (lambda s: s.form != "pointers" and s.column not in ("head", "drifting"), dict(column="plain")),
     (lambda s: s.form != "pointers" and s.other == "None", dict(other="0")),
     (lambda s: s.form == "view", dict(column_mask="bound")),
     (lambda s: s.form == "view" and s.stride == "hinted", dict(stride="quads")),
@@ -171,7 +188,7 @@ _RULES = [
     (lambda s: s.other in ("scalar", "by row", "by column") and s.dtype in FP8, dict(other="1")),
     (lambda s: s.use not in DOTS, dict(partner="in loop", convert="none")),
     (lambda s: s.use in DOTS and s.dtype in ("float64", "uint8", "int16", "int32", "int64"), dict(convert="scale")),
-    (lambda s: s.use == "twice" and s.element.itemsize == 1 and s.convert == "none", dict(convert="cast")),
+    (lambda s: s.use in ("twice", "softmax") and s.element.itemsize == 1 and s.convert == "none", dict(convert="cast")),
     (lambda s: s.form == "host descriptor", dict(column="plain")),
     (lambda s: s.form != "pointers" or s.scatters or s.transposed or s.rows < 4, dict(reshaped=False)),
     (lambda s: s.index_load != "1d" or s.after_expand or s.extra_mask != "none", dict(reshaped=False)),

@@ -1,0 +1,24 @@
+"""Each form of a ring, with each kind of engine, gives stock's bits on the fuzzer's inputs, and has no hazard."""
+
+import pytest
+from support.fuzzing.compare import check
+from support.fuzzing.spec import Spec
+from support.lowered import dma_of, sampled
+
+pytestmark = pytest.mark.simulator_only
+
+MASKED = dict(rows=64, columns=64, row_mask="negative", column_mask="bound")
+SAYS = {
+    "single": "its indices ahead in a ring of 1",
+    "early": "ahead in a ring of",
+    "ping-pong": "in a ping-pong",
+    "early ping-pong": "in a ping-pong",
+}
+
+
+@sampled("ring, engine", [(ring, engine) for ring in SAYS for engine in ("any", "registers")][::3])
+def test_a_form(arch, ring, engine):
+    use = dict(use="left") if "ping-pong" in ring else dict(use="softmax", walk="rows", partner="before loop", seed=1)
+    is_moved, (site,) = check(Spec(arch=arch, ring=ring, engine=engine, **use, **MASKED).consistent())
+    assert is_moved and SAYS[ring] in site.reason
+    assert site.lowering == (dma_of(arch) if engine == "any" and arch in ("gfx1250", "gfx950") else "register")

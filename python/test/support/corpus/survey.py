@@ -1,0 +1,34 @@
+"""What `auto` does to a case, beside stock."""
+
+import re
+from dataclasses import dataclass, field
+
+import triton_amd_gather as tag
+
+
+@dataclass
+class Outcome:
+    has_dot: bool
+    sites: list
+    rows_by: str = "stock"
+    """What moved most of the gathered table's bytes, if the binary is not stock's."""
+    speedups: dict = field(default_factory=dict)
+    """Modelled, by regime."""
+
+
+def instructions(kernel):
+    text = kernel.asm["amdgcn"].split(".Lfunc_end")[0]
+    return [line.split(";")[0] for line in text.splitlines() if re.match(r"\t[a-z]", line)]
+
+
+def compare(launch):
+    """Raises if `auto` changes the result."""
+    stock, ours = launch.compile("off"), launch.compile("auto")
+    outcome = Outcome(bool(re.search(r"v_mfma|v_wmma", stock.asm["amdgcn"])), list(tag.explain(ours)))
+    if instructions(stock) != instructions(ours):
+        (before, wanted), (after, got) = launch.run("off"), launch.run("auto")
+        launch.assert_same(got, wanted)
+        traffic = after.traffic(launch.kwargs[launch.main])
+        outcome.rows_by = max(traffic.read, key=lambda way: traffic.read[way] + traffic.written[way])
+        outcome.speedups = dict(after.model().speedup_over(before.model()).regimes)
+    return outcome
