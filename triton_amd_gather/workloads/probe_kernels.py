@@ -32,7 +32,9 @@ def sum_tiles(Table, Index, Keep, Eye, Out, length, live_rows, n_cols, pitch, PA
         else:
             rows = tl.load(Index + at)
         pointers = Table + rows[:, None] * pitch + c[None, :]
-        if MASK == "rows":
+        if MASK == "pieces":  # which TDM cannot express
+            pointers += (c // 8 * 8)[None, :]
+        if MASK == "rows" or MASK == "pieces":
             tile = tl.load(pointers, mask=(tl.load(Keep + at) != 0)[:, None], other=0.0)
         elif MASK == "pages":
             tile = tl.load(pointers, mask=(at < length)[:, None], other=0.0)
@@ -85,8 +87,11 @@ def _gather_case(rng: np.random.Generator, mask: str, columns: int, pitch: int, 
     index = rng.integers(0, _TABLE_ROWS // (_PAGE if mask == "pages" else 1), _TILES * _ROWS).astype(np.int32)
     keep, at = rng.integers(0, 2, index.shape).astype(np.int32), np.arange(len(index))
     rows = {"index": index * keep, "pages": index[at // _PAGE] * _PAGE + at % _PAGE}.get(mask, index)
-    kept_rows = {"rows": keep != 0, "pages": at < length, "tiles": at < live_rows}.get(mask, at >= 0)
-    tiles = torch.from_numpy(table).float().index_select(0, torch.from_numpy(rows))[:, :columns]
+    kept_rows = {"rows": keep != 0, "pieces": keep != 0, "pages": at < length, "tiles": at < live_rows}.get(
+        mask, at >= 0
+    )
+    tiles = torch.from_numpy(table).float().index_select(0, torch.from_numpy(rows))
+    tiles = tiles[:, (c := torch.arange(columns)) + c // 8 * 8 * (mask == "pieces")]
     tiles[torch.from_numpy(~kept_rows)] = 0
     if mask == "columns":
         tiles[:, n_cols:] = 0

@@ -51,6 +51,12 @@ PROBES = {
         _TDM,
         scatter(n_cols=59, pitch=67),
     ),
+    "async_lane_dropped": Probe(
+        "a lane's async load to an address outside LDS is dropped", _TDM, gather("pieces", pitch=128)
+    ),
+    "async_unaligned": Probe(
+        "a lane's 16-byte async load takes an address that is aligned to one element", _TDM, gather("pieces", pitch=131)
+    ),
     "lds_buffer_load": Probe(
         "a buffer load to LDS works, with its base lowered by 2 GiB and offsets past 2^31", _GFX9, gather()
     ),

@@ -1,41 +1,33 @@
-"""docs/support.md shows exactly the cases that the tests run, with the lowerings that they assert."""
+"""docs/support.md names each case that the tests run, and as an exception just those that they assert to be one."""
 
+import re
 from pathlib import Path
 
-import pytest
 from compiler.analysis.idioms import IDIOMS
-from compiler.analysis.test_idioms import LOOPS, lowering_of
+from compiler.analysis.test_idioms import LOOPS
 from compiler.lowering.test_element_types import TYPES
 from compiler.lowering.test_scatter import STORES
-from support.lowered import ARCHS, dma_of
 
-PAGE = Path(__file__).parents[3] / "docs" / "support.md"
-NAMES = {"tdm": "TDM", "lds_dma": "load to LDS"}
-DMA = [NAMES[dma_of(arch)] for arch in ARCHS]
-SCATTER = ["TDM" if arch == "gfx1250" else "stores" for arch in ARCHS]
-OVERLAP = {True: "yes", False: "no"}
-
-TABLES = {
-    "Gather idioms": [
-        ["idiom", *ARCHS, "overlapped"],
-        *([i.title, *(NAMES[lowering_of(i, arch)] for arch in ARCHS), OVERLAP[i.overlaps]] for i in IDIOMS.values()),
-    ],
-    "Loops": [["loop", *ARCHS, "overlapped"], *([title, *DMA, OVERLAP[ahead]] for title, *_, ahead in LOOPS.values())],
-    "Scatter idioms": [["idiom", *ARCHS], *([title, *SCATTER] for title in STORES)],
-    "Element types": [
-        ["element", *(f"gather, {arch}" for arch in ARCHS), "scatter, gfx1250"],
-        *([name, *DMA, SCATTER[0]] for name in TYPES),
-    ],
-}
+PAGE = (Path(__file__).parents[3] / "docs" / "support.md").read_text(encoding="utf-8")
+SECTIONS = dict(section.split("\n", 1) for section in PAGE.split("\n## ")[1:])
+EXCEPTIONS = {idiom.title: idiom for idiom in IDIOMS.values() if idiom.by_lanes or not idiom.overlaps}
 
 
-def markdown(rows):
-    header, *body = ("| " + " | ".join(row) + " |" for row in rows)
-    return "\n".join([header, "|---" * len(rows[0]) + "|", *body])
+def test_the_examples_are_those_that_are_tested():
+    tested = {idiom.title.removesuffix(" indices, loaded in the loop") for idiom in IDIOMS.values()} - set(EXCEPTIONS)
+    tested |= {title for title, *_ in LOOPS.values()} | set(TYPES)
+    assert [title for title in tested if title not in SECTIONS["What works"]] == []
+    cells = re.findall(r"(?m)^\| [^|]* \| ([^|]*) \|$", SECTIONS["What works"])[1:]
+    examples = {example for cell in cells for example in cell.split("; ")} - tested
+    assert {type for types in examples for type in types.split(", ")} <= tested
 
 
-@pytest.mark.parametrize("heading", TABLES)
-def test_the_table_is_what_is_tested(heading):
-    section = PAGE.read_text(encoding="utf-8").split(f"## {heading}\n")[1].split("\n## ")[0]
-    written, tested = [line for line in section.splitlines() if line.startswith("|")], markdown(TABLES[heading])
-    assert written == tested.splitlines(), f"the table should be:\n{tested}"
+def test_the_exceptions_are_those_that_are_tested():
+    rows = dict(re.findall(r"(?m)^\| (.*) \| (.*) \|$", SECTIONS["Exceptions"])[1:])
+    by_lanes = "gfx1250 uses async loads to LDS, as TDM cannot express it"
+    assert rows == {title: by_lanes if idiom.by_lanes else "not overlapped" for title, idiom in EXCEPTIONS.items()}
+
+
+def test_the_scatters_are_those_that_are_tested():
+    listed = " ".join(SECTIONS["Scatters"].split()).split("It takes: ")[1].split(". ")[0]
+    assert listed.split("; ") == list(STORES)

@@ -56,7 +56,7 @@ class Schedule:
     @property
     def shown_ahead(self) -> int:
         """How many tiles are whole before the loop."""
-        return max(step.lead for step in self.steps if step.phase is Phase.FINISH)
+        return max((step.lead for step in self.steps if step.phase is Phase.FINISH), default=0)
 
     @property
     def distance(self) -> int:

@@ -71,10 +71,10 @@ def copy_rows(Table, Index, Out, width, STEP: tl.constexpr):
 
 @pytest.mark.simulator_only
 def test_wide_rows_are_copied_without_registers(gpu):
-    table, index = whole_numbers(20, 4096), row_numbers(16, 0, 20)
+    table, index = whole_numbers(20, 8192), row_numbers(16, 0, 20)
     for mode in ("off", "auto"):
-        out = torch.zeros(16, 4096, dtype=table.dtype)
-        compiled = copy_rows[(1,)](table, index, out, 4096, 2048, gather_mode=mode)
+        out = torch.zeros(16, 8192, dtype=table.dtype)
+        compiled = copy_rows[(1,)](table, index, out, 8192, 2048, gather_mode=mode)
         assert_equal(out, table[index])
     assert_moved(gpu, compiled, "Table")
     stock, ours = gpu.sim.launches

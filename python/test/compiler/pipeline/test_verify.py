@@ -42,7 +42,7 @@ def test_a_sound_schedule_passes_until_it_loses_a_step(depth, steps):
         (2, (WAIT, BARRIER, FINISH, issue(1), COMPUTE), "reads a buffer before tile 0 is shown by a barrier"),
         (2, (WAIT, FINISH, issue(1), BARRIER, COMPUTE), "with tile 2 before tile 0 is released by a barrier"),
         (2, (WAIT, FINISH, BARRIER, issue(2), COMPUTE), "with tile 2 before tile 0 is used"),
-        (2, (WAIT, FINISH, BARRIER, COMPUTE, READ, issue(1)), "reads a buffer after tile 0 is used"),
+        (1, (WAIT, FINISH, BARRIER, COMPUTE, BARRIER, issue(1), READ), "with tile 1 before tile 0 is used"),
     ],
 )
 def test_a_misplaced_step_is_named(depth, steps, message):

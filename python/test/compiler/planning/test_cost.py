@@ -11,7 +11,7 @@ from support.stock_hazards import stock_hazard
 import triton_amd_gather as tag
 from triton_amd_gather.compat.versions import triton_version
 from triton_amd_gather.compiler import targets
-from triton_amd_gather.compiler.planning.cost import Footprint
+from triton_amd_gather.compiler.planning.cost import Footprint, check_spills
 from triton_amd_gather.simulator.timing import parameters
 from triton_amd_gather.workloads import WORKLOADS
 

@@ -3,9 +3,9 @@
 // PLAN-NOT: ttg.local_alloc
 // PLAN: site: gather tdm: TDM gather, 1 tile ahead in a ring of 2
 
-// RUN: AUTO: gfx1250 auto plan
-// AUTO: site: gather stock: {{.*}}no matrix work
-// AUTO: ended at plan
+// RUN: EXPLICIT: gfx1250 explicit plan
+// EXPLICIT-NOT: site:
+// EXPLICIT: ended at plan
 
 // RUN: RING: gfx1250 force plan pipeline verify
 // RING: %[[BUFFERS:.*]] = ttg.local_alloc : () -> !ttg.memdesc<2x32x32xf32

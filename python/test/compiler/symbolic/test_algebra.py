@@ -3,7 +3,7 @@
 import itertools
 import operator
 
-from hypothesis import assume, given, settings
+from hypothesis import assume, given, reject, settings
 from hypothesis import strategies as st
 
 from triton_amd_gather.compiler.symbolic import algebra as a
@@ -35,7 +35,8 @@ def apply(op, x, y, bits):
     if op.endswith("ui"):
         x, y = x % (1 << bits), y % (1 << bits)
     if op[:3] in ("div", "rem"):
-        assume(y != 0 and (x, y) != (-1 << bits - 1, -1))
+        if y == 0 or (x, y) == (-1 << bits - 1, -1):
+            reject()
         quotient = abs(x) // abs(y) * (1 if (x < 0) == (y < 0) else -1)
         return signed(quotient if op[:3] == "div" else x - quotient * y, bits)
     if op[:2] == "sh":
@@ -141,4 +142,5 @@ def test_the_slots_of_a_page_that_may_be_negative_share_two_quotients():
         ("divsi", "remsi"), (-3, -1, 0, 2), range(64), (16, 64, 128, -64, 24)
     ):
         x = a.binary(op, a.add(start, slot), size)
-        assert evaluate(x, {ANY: page}) == apply(op, page * 64 + slot, size, 32)
+        quotient = int((position := page * 64 + slot) / size)
+        assert evaluate(x, {ANY: page}) == (quotient if op == "divsi" else position - quotient * size)
