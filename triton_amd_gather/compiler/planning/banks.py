@@ -52,8 +52,8 @@ def choose_layouts(
 
     best, least = (plain,) * len(tiles), float("inf")
     for family in families():
-        scored = [min(((_conflicts(x, tile, target), i) for i, x in enumerate(family))) for tile in tiles]
-        if (total := sum(conflicts for conflicts, _ in scored)) < least:
+        scored = [min(((conflicts(x, tile, target), i) for i, x in enumerate(family))) for tile in tiles]
+        if (total := sum(extra for extra, _ in scored)) < least:
             best, least = tuple(family[i] for _, i in scored), total
         if least == 0:
             break
@@ -76,7 +76,7 @@ def _orders(
     return iter(found)
 
 
-def _conflicts(layout: TileLayout, readers: tuple[Reader, ...], target: Target) -> int:
+def conflicts(layout: TileLayout, readers: tuple[Reader, ...], target: Target) -> int:
     """Extra cycles in the first phase of each reader's first read. The layouts are regular, so the rest are alike."""
     extra = 0
     for reader in readers:

@@ -8,9 +8,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from ..targets import SIMDS, TDM_STORE_BYTES
+from .banks import conflicts
 from .copies import Candidate
 from .demand import Demand
-from .engine import CompileOptions
+from .engine import CompileOptions, Copy
 from .plan import Form
 
 SHORT_LOOP = 8
@@ -112,12 +113,18 @@ class Loop:
         """The bytes that one wave reads from LDS."""
         return sum(t.bytes / n for t in self.tiles for n in [r.parts for r in t.readers] or [self.options.waves])
 
+    def slowdown(self, copies: Sequence[Copy]) -> float:
+        """How many times as long bank conflicts make those reads."""
+        target, pairs = self.options.target, zip(self.tiles, copies, strict=True)
+        extra = sum(t.bytes / r.parts * conflicts(c.layout, (r,), target) for t, c in pairs for r in t.readers)
+        return 1 + extra / self.read
+
     def registers(self, form: Form) -> float:
         options = self.options
         held = min((1 + form.refills_early) / form.slices, 1) if form.slices else 1 if form.refills_early else 1 / 2
         return self.demand.registers + (held * self.read + self.staged / options.waves) / (4 * options.target.wave_size)
 
-    def ours(self, form: Form, tile_bytes: int) -> Flow:
+    def ours(self, form: Form, tile_bytes: int, slowdown: float) -> Flow:
         options = self.options
         staged = self.staged
         capped = staged if options.target.has_tdm else self.bytes
@@ -130,7 +137,7 @@ class Loop:
             ahead = min(ahead, 1)
         scratch = self.demand.scratch * (form.distance > 0 or len(self.tiles) == 1)
         count = resident(form.depth * tile_bytes + scratch, self.registers(form), options)
-        flow = self._flow(form, sum(map(self._issue, self.tiles)), capped, ahead, count)
+        flow = self._flow(form, sum(map(self._issue, self.tiles)), capped, ahead, count, slowdown)
         return replace(flow, stalls=flow.stalls + self.left_out)
 
     def stocks(self, stages: int, ping_pong_slices: int) -> Flow:
@@ -158,11 +165,11 @@ class Loop:
             return _TDM_LOAD * (tile.engine.queued(tile.access, options)[1] or 0)
         return -(-tile.bytes // (tile.engine.lane_bytes * options.threads)) * _LANE_LOAD * options.target.rates.issue
 
-    def _flow(self, form: Form, issue: float, capped: int, ahead: float, resident: int) -> Flow:
+    def _flow(self, form: Form, issue: float, capped: int, ahead: float, resident: int, slowdown: float = 1) -> Flow:
         options, rates = self.options, self.options.target.rates
         share = options.waves / SIMDS
         matrix, vector = self.demand.matrix * max(share, 1), (self.demand.vector + issue) * max(share, 1)
-        reads = self.read * options.waves / (4 * options.target.banks)
+        reads = slowdown * self.read * options.waves / (4 * options.target.banks)
         busiest = max(max(matrix, vector) * min(share, 1), reads + self.bytes / (4 * options.target.banks))
         if slices := form.slices:
             early = [1] * (slices - 2) + [2, 0] if form.refills_early else [1] * slices

@@ -38,8 +38,10 @@ def plan_loop(function: Function, loop: Op, gathers: list[Op]) -> Ring | None:
     legal = [c for c in found.values() if isinstance(c, Candidate)]
     own = [c for c in legal if c.access.op in gathers and c.access.op not in refusals]
     operands = [c for c in legal if c in own or c.feeds_dot]
-    if options.mode == "auto" and tracer.writes and not any(tile.feeds_dot for tile in own):
-        function.refusals |= {tile.access.op: cost.NO_OVERLAP for tile in own}  # the estimate does not know its stores
+    # With no dot, only DMA gains. Stores would share its queue, which the estimate does not know.
+    is_bare = not any(tile.feeds_dot or (tile.engine.is_dma and not tracer.writes) for tile in own)
+    if options.mode == "auto" and is_bare:
+        function.refusals |= {tile.access.op: cost.NO_OVERLAP for tile in own}
         return None
     for tiles in operands, own:
         left_out = sum(_is_operand(function, op, loop) for op in found.keys() - {tile.access.op for tile in tiles})

@@ -58,9 +58,11 @@ def fit_ring(
     has_rival = slices > 1 and stages > 1 and not options.target.has_tdm
     has_rival &= not any(access.mask.deps & ITERATIONS for access in accesses)
     stock = estimate.stocks(stages, min(slices, 4) * has_rival)
+    unpadded = estimate.slowdown(compact) / estimate.slowdown(padded)  # stock's layouts are taken to be as the padded
     best, most = None, (False, 0.0)
     for ring in rings:
-        flow = estimate.ours(ring.form, ring.lds_bytes // ring.depth)
+        slowdown = 1 if ring.copies is padded else unpadded
+        flow = estimate.ours(ring.form, ring.lds_bytes // ring.depth, slowdown)
         if not flow.resident and (ring.form.refills_early or ring.form.slices or ring.depth > 2):
             continue
         flow = replace(flow, resident=max(flow.resident, 1))
