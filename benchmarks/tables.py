@@ -105,6 +105,18 @@ TABLES = {
 }
 
 
+def publish(rows: Rows, page: str | None) -> None:
+    heading, *body = (f"| {' | '.join(row)} |\n".replace("|  |", "| |") for row in rows)
+    table = heading + "|---" * heading.count(" |") + "|\n" + "".join(body)
+    print(table, flush=True)
+    if page:
+        text = (ROOT / page).read_text(encoding="utf-8")
+        old = re.search(rf"(?m)^{re.escape(heading)}(?:\|.*\n)*", text)
+        if old is None:
+            raise SystemExit(f"{page} has no table with the heading {heading}")
+        (ROOT / page).write_text(text.replace(old[0], table), encoding="utf-8")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"{', '.join(TABLES)} (default: all)")
@@ -115,15 +127,7 @@ def main() -> None:
     hush_triton()
     for name in arguments.names or TABLES:
         page, rows = TABLES[name]
-        heading, *body = (f"| {' | '.join(row)} |\n".replace("|  |", "| |") for row in rows())
-        table = heading + "|---" * heading.count(" |") + "|\n" + "".join(body)
-        print(table, flush=True)
-        if arguments.write:
-            text = (ROOT / page).read_text(encoding="utf-8")
-            old = re.search(rf"(?m)^{re.escape(heading)}(?:\|.*\n)*", text)
-            if old is None:
-                raise SystemExit(f"{page} has no table with the heading {heading}")
-            (ROOT / page).write_text(text.replace(old[0], table), encoding="utf-8")
+        publish(rows(), page if arguments.write else None)
 
 
 if __name__ == "__main__":

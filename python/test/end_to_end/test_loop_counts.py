@@ -1,4 +1,4 @@
-"""Our loops stay within a ratio of their Gluon peers'. All figures are exact counts from a launch of 16 tiles."""
+"""Our loops stay within a ratio of their Gluon peers'. All figures are from a launch of 16 tiles."""
 
 import pytest
 
@@ -13,16 +13,16 @@ LIMITS = {
     ("moe", "gfx1250"): (1.10, 1.15, 1.10),
     ("moe", "gfx950"): (1.10, 1.15, 1.10),
     ("moe", "gfx942"): (1.10, 1.15, 1.10),
-    ("paged_decode_p16", "gfx1250"): (1.65, 1.60, 1.30),
-    ("paged_decode_p16", "gfx950"): (1.55, 1.55, 1.55),
-    ("sparse", "gfx1250"): (2.05, 1.85, 1.10),
-    ("sparse", "gfx950"): (1.75, 1.70, 1.45),
+    ("paged_decode_p16", "gfx1250"): (1.14, 1.20, 1.10),
+    ("paged_decode_p16", "gfx950"): (1.14, 1.20, 1.10),
+    ("sparse", "gfx1250"): (1.30, 1.30, 1.10),
+    ("sparse", "gfx950"): (1.17, 1.20, 1.10),
 }
 
 
 @pytest.mark.parametrize(("name", "arch"), LIMITS)
 def test_plain_source_stays_near_the_peer(name, arch):
-    mode = "force" if arch == "gfx942" else "auto"
+    mode = "force" if name == "moe" and arch != "gfx1250" else "auto"
     with tag.simulate(arch) as sim:
         WORKLOADS[name].run(gather_mode="off").check()
         for workload, options in ((PEERS[name, arch], {}), (WORKLOADS[name], {"gather_mode": mode})):
@@ -34,6 +34,7 @@ def test_plain_source_stays_near_the_peer(name, arch):
     assert ours.loop.dependent_copies == 0
     assert ours.loop.bank_conflicts <= stock.loop.bank_conflicts
     assert ours.spills == 0
+    assert mode == "force" or ours.model().speedup_over(peer.model()).low >= 0.9
     ratios = (
         ours.loop.instructions / peer.loop.instructions,
         ours.instructions / peer.instructions,

@@ -57,7 +57,7 @@ def fit_ring(
     # Stock has a ping-pong of its own on gfx9, unless a mask changes along K.
     has_rival = slices > 1 and stages > 1 and not options.target.has_tdm
     has_rival &= not any(access.mask.deps & ITERATIONS for access in accesses)
-    stock = estimate.stocks(stages, min(slices, 4) * has_rival)
+    stock = estimate.stocks(stages, min(slices, 2) * has_rival)
     unpadded = estimate.slowdown(compact) / estimate.slowdown(padded)  # stock's layouts are taken to be as the padded
     best, most = None, (False, 0.0)
     for ring in rings:

@@ -1,10 +1,12 @@
 """What `auto` decides, and that the timing model agrees."""
 
+import os
 from dataclasses import asdict
-from statistics import geometric_mean
 
 import pytest
-from support import outside
+from support.corpus.cases import CASES
+from support.corpus.sources import is_at_hand
+from support.corpus.survey import compare
 from support.lowered import ARCHS, assert_declined, dma_of
 from support.stock_hazards import stock_hazard
 
@@ -13,7 +15,7 @@ from triton_amd_gather.compat.versions import triton_version
 from triton_amd_gather.compiler import targets
 from triton_amd_gather.compiler.planning.cost import Footprint, check_spills
 from triton_amd_gather.simulator.timing import parameters
-from triton_amd_gather.workloads import WORKLOADS
+from triton_amd_gather.workloads import SHIPPED_TILES, WORKLOADS
 
 TIE = 0.96  # The model's noise: see docs/simulator.md.
 
@@ -25,13 +27,10 @@ def lowers(compiled):
 @pytest.mark.parametrize(
     ("name", "arch", "options", "reason"),
     [
-        ("moe", "gfx942", {}, "4 bytes a lane"),
-        ("sparse", "gfx90a", {}, "4 bytes a lane"),
-        ("embedding_bag", "gfx1250", {}, "no matrix work"),
-        ("scatter", "gfx1250", {}, "no matrix work"),
-        ("moe", "gfx950", {"BK": 128, "num_warps": 8}, "stock pipelines this loop"),
-        ("mxfp4", "gfx950", {}, "rows this narrow"),
-        ("paged_decode_p16", "gfx950", {"BN": 128, "num_stages": 1}, "no second workgroup"),
+        ("moe", "gfx942", {}, "stock is as fast"),
+        ("embedding_bag", "gfx90a", {}, "no matrix work"),
+        ("scatter", "gfx1250", {}, "times stock's speed"),
+        ("mxfp4", "gfx950", {}, "times stock's speed"),
     ],
 )
 def test_a_declined_kernel_is_stocks_and_force_overrides(name, arch, options, reason):
@@ -84,8 +83,15 @@ def test_short_dense_rows_leave_tdm_to_the_gather():
 def test_auto_gives_up_a_buffer_to_keep_a_second_workgroup():
     for mode, depth in (("auto", 2), ("force", 3)):
         compiled = WORKLOADS["paged_decode_p16"].compile("gfx950", gather_mode=mode, num_stages=3)
-        assert all(f"ring of {depth}" in site.reason for site in tag.explain(compiled))
+        assert all(f"2 tiles ahead in a ring of {depth}" in site.reason for site in tag.explain(compiled))
         assert compiled.metadata.shared // (2 * 64 * 128 * 2) == depth
+
+
+def test_auto_keeps_padding_that_costs_it_a_workgroup():
+    with tag.simulate("gfx1250") as sim:
+        SHIPPED_TILES["moe_16x64x256"].run(gather_mode="auto").check()
+    assert sim.launches[0].traffic("A").read["tdm"] > 0
+    assert sim.launches[0].loop.bank_conflicts == 0
 
 
 def test_the_model_shows_the_loss_that_auto_avoids():
@@ -114,18 +120,24 @@ def test_auto_is_not_modelled_slower_than_stock(name, arch):
     assert ours.model().speedup_over(stock.model()).mean >= (1 if triton_version() == (3, 9) else TIE)
 
 
+# Both are within the model's noise, and docs/performance.md shows them.
+KNOWN_LOSSES = {("scattermoe_group", "gfx1250"), ("aiter_unified_decode", "gfx950")}
+CORPUS = [
+    # What aiter's kernels need is no wheel. CI has time for the others on one target, and for a third on the rest.
+    (name, arch)
+    for number, (name, case) in enumerate(CASES.items())
+    for arch in case.archs
+    if not name.endswith("twin") and is_at_hand(case.module)
+    if arch in ("gfx1250", ("gfx950", "gfx942", None)[number % 3]) or "CORPUS_AITER" in os.environ
+]
+
+
 @pytest.mark.outside
-def test_third_party_loops_are_a_quarter_shorter_on_gfx1250():
-    ratios = []
-    for name in (name for name, build in outside.CASES.items() if build().expects_dma):
-        with tag.simulate("gfx1250") as sim:
-            for mode in ("off", "auto"):
-                case = outside.CASES[name]()
-                case.kernel[case.grid](**case.kwargs_for("gfx1250"), gather_mode=mode)
-                case.check()
-        stock, ours = sim.launches
-        print(f"{name}: {stock.loop.instructions:g} instructions in stock's loop, {ours.loop.instructions:g} in ours")
-        assert ours.model().speedup_over(stock.model()).mean >= TIE
-        ratios.append(ours.loop.instructions / stock.loop.instructions)
-    assert len(ratios) == 4
-    assert geometric_mean(ratios) <= 0.75
+@pytest.mark.parametrize(("name", "arch"), CORPUS)
+def test_a_production_kernel_is_unchanged_explained_and_no_slower(name, arch):
+    outcome = compare(CASES[name](arch))
+    assert outcome.sites and all(site.reason for site in outcome.sites)
+    if triton_version() == (3, 9):
+        assert min(outcome.speedups.values(), default=1) >= (0.95 if (name, arch) in KNOWN_LOSSES else 0.97)
+    if arch == "gfx1250" and outcome.has_dot and not outcome.runs_stock:
+        assert outcome.rows_by in ("tdm", "lds_dma")

@@ -42,6 +42,10 @@ _PIP = shlex.split(
 )
 
 
+def is_at_hand(module: str) -> bool:
+    return not module.startswith("aiter") or "CORPUS_AITER" in os.environ
+
+
 def source_root(package: str) -> Path:
     if package == "aiter":
         return Path(os.environ["CORPUS_AITER"])
