@@ -1,12 +1,14 @@
 """The `triton-amd-gather` command. Each subcommand is a module with `add_arguments(parser)` and `run(arguments)`."""
 
 import argparse
+import atexit
 import importlib
 import sys
 import warnings
 from collections.abc import Sequence
 
 from .. import __version__
+from ..compat.triton.shutdown import forget_kernels
 from ..compat.versions import require_triton
 from ..tooling.status import CANNOT_RUN, INTERRUPTED, CannotRunError, hush_triton
 
@@ -49,6 +51,7 @@ def _run(name: str, argv: list[str]) -> int:
         require_triton()
     except ModuleNotFoundError as error:
         raise CannotRunError(str(error)) from None
+    atexit.register(forget_kernels)
     command = importlib.import_module(f"{__name__}.{name}")
     parser = argparse.ArgumentParser(prog=f"{_PROGRAM} {name}", description=command.__doc__, allow_abbrev=False)
     command.add_arguments(parser)

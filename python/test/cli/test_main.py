@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import pytest
 import triton
 
@@ -53,3 +56,9 @@ def test_table_cells_are_text_and_stay_on_one_line_in_a_pipe(capsys):
     print_table(["[red]"], [[cell]])
     lines = capsys.readouterr().out.splitlines()
     assert (lines[0], lines[-1]) == ("[red]", cell)
+
+
+def test_the_package_runs_as_a_module_and_ends_quietly():
+    command = [sys.executable, "-m", "triton_amd_gather", "demo", "--help"]
+    finished = subprocess.run(command, capture_output=True, text=True)
+    assert (finished.returncode, finished.stderr) == (0, "") and "usage: triton-amd-gather demo" in finished.stdout
