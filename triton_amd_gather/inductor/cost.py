@@ -114,8 +114,9 @@ def _timed(problem: Problem) -> tuple[float, float, Tile]:
     """The time of the gather, the library's matmul and the scatter; and the least time of the kernel, with its tile."""
     first = hinted_tile(problem)
     small = first._replace(m=min(first.m, 64), n=min(first.n, 64))
-    large = first._replace(n=256, num_warps=8) if size_hint(problem.sizes[1]) > 128 else first
-    tiles = list(dict.fromkeys([first, first._replace(num_stages=3), small, large]))
+    wide = first._replace(n=256, num_warps=8) if size_hint(problem.sizes[1]) > 128 else first
+    large = wide._replace(m=wide.n, num_warps=8) if first.m == first.n == 128 else wide
+    tiles = list(dict.fromkeys([first, first._replace(num_stages=3), small, wide, large]))
 
     def candidates() -> list[Callable[[], Tensor]]:
         example = _example(problem)

@@ -29,6 +29,9 @@ def _read_tile(
     if PICKS == "rows" and LAYOUT == "rows":
         view = tl.row_view(table, shape=(count, end), stride=row_stride * UNIT, start=start, width=WIDTH)
         tile = tl.gather(view, picked, 0, mask=live_rows)
+    elif PICKS == "group" and LAYOUT == "rows":
+        view = tl.row_view(table, shape=(bottom, end), stride=row_stride * UNIT, start=start, width=WIDTH)
+        tile = tl.gather(view, rows, 0)
     elif PICKS == "columns" and LAYOUT == "columns":
         view = tl.row_view(table, shape=(count, bottom), stride=column_stride * UNIT, start=top, width=HEIGHT)
         tile = tl.trans(tl.gather(view, picked, 0, mask=live_columns))
@@ -116,6 +119,8 @@ def gather_matmul_kernel(
             if RIGHT_PICKS == "rows":
                 _read_index(right_index, right_index_stride, start, back, right_count, 256, RIGHT_WRAP, True)
 
+    # A group's rows are read through a view even with no index, so that the loop gets a ring either way.
+    A_PICKS: tl.constexpr = "group" if GROUPING == "rows" and LEFT_PICKS == "nothing" else LEFT_PICKS
     a_rows, b_columns = 0, 0
     if LEFT_PICKS == "rows":
         a_rows = _read_index(left_index, left_index_stride, top, bottom, left_count, BLOCK_M, LEFT_WRAP, True)
@@ -132,7 +137,7 @@ def gather_matmul_kernel(
         else:
             of_b = b_columns
         a = _read_tile(left, of_a, left_count, left_row_stride, left_column_stride, top, bottom, start, back,
-                       BLOCK_M, BLOCK_K, LEFT_PICKS, LEFT_LAYOUT, LEFT_UNIT)  # fmt: skip
+                       BLOCK_M, BLOCK_K, A_PICKS, LEFT_LAYOUT, LEFT_UNIT)  # fmt: skip
         b = _read_tile(right, of_b, right_count, right_row_stride, right_column_stride, start, back, start_n, n,
                        BLOCK_K, BLOCK_N, RIGHT_PICKS, RIGHT_LAYOUT, RIGHT_UNIT)  # fmt: skip
         if CAST == "float16":

@@ -30,8 +30,7 @@ def default_tile(problem: Problem, hint: Callable[[int], int] = int) -> Tile:
     if problem.grouping == "rows":
         m = -(-m // max(hint(problem.groups), 1))
     m, n = (min(max(1 << (size - 1).bit_length(), 16), 128) for size in (m, n))
-    # Four waves would share 16 such rows at less than a vector a lane, and would spill the largest tile on gfx1250.
-    waves = 2 if min(m, n) == 16 else 8 if m == n == 128 else 4
+    waves = 2 if min(m, n) == 16 else 4  # Four would share 16 such rows at less than a vector a lane.
     return Tile(m, n, 128 // max(problem.left.table.element_size(), problem.right.table.element_size()), waves)
 
 
