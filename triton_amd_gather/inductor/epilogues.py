@@ -1,4 +1,4 @@
-"""What may follow a matmul inside its kernel: a bias, factors for each row, and a scatter of the rows."""
+"""What may follow a matmul inside its kernel: a bias, factors and masks for each row, and a scatter of the rows."""
 
 import operator
 from collections.abc import Container
@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.fx import Node
 
 from ..compat.torch.inductor_graphs import in_backward, value_of
-from ..ops.problem import KERNEL_DTYPES, Operand, Problem, Scatter
+from ..ops.problem import KERNEL_DTYPES, Negative, Operand, Problem, Scatter
 from . import gathers, nodes
 from .nodes import aten, equal
 
@@ -23,7 +23,7 @@ class Target(NamedTuple):
     by_element: bool
     """Whether `index` is `torch.scatter`'s, with an entry for each element."""
     accumulate: bool
-    wrap: bool
+    negative: Negative
     dtype: torch.dtype
 
 
@@ -32,6 +32,7 @@ class Tail(NamedTuple):
 
     bias: Any = None
     factors: tuple[Any, ...] = ()
+    masks: tuple[nodes.Mask, ...] = ()
     target: Target | None = None
 
     def after(self, problem: Problem) -> Problem:
@@ -46,10 +47,10 @@ class Tail(NamedTuple):
             each = factor.reshape(rows) if isinstance(factor, Tensor) else torch.full((rows,), factor, **wide)
             scale = each if scale is None else scale.float() * each
         if self.target:
-            dest, index, by_element, accumulate, wrap, dtype = self.target
+            dest, index, by_element, accumulate, negative, dtype = self.target
             dest = torch.empty(rows, shape[-1], dtype=dtype, device=device) if dest is None else dest
-            scatter = Scatter(dest, (index[:, 0] if by_element else index).reshape(rows), accumulate, wrap)
-        return problem._replace(scale=scale, scatter=scatter)
+            scatter = Scatter(dest, (index[:, 0] if by_element else index).reshape(rows), accumulate, negative)
+        return problem._replace(scale=scale, keep=nodes.kept(self.masks) if self.masks else None, scatter=scatter)
 
 
 class Epilogue(NamedTuple):
@@ -94,7 +95,7 @@ def _as_target(node: Node, source: Node) -> Target | None:
         [index, *others] = gather.indices
         order = None if others or index is None else _inverted(index)
         whole = order and product.dim() == 2 and equal(tuple(product.shape), tuple(result.shape))
-        return Target(None, order, False, False, False, product.dtype) if whole else None
+        return Target(None, order, False, False, "fails", product.dtype) if whole else None
     by_element = node.target in (aten.scatter.src, aten.scatter_add.default, aten.scatter_reduce.two)
     if node.target in (aten.index_put.default, aten._unsafe_index_put.default) and not any(args[1][1:]):
         index, values, accumulate = args[1][0], args[2], any(args[3:])
@@ -113,7 +114,7 @@ def _as_target(node: Node, source: Node) -> Target | None:
     alike = result.dtype == product.dtype and result.device == listed.device == product.device
     shape = tuple(listed.shape) if by_element else (*listed.shape, result.shape[1])
     fits = alike and equal(result.stride(), (result.shape[1], 1)) and equal(tuple(product.shape), shape)
-    return Target(args[0], index, by_element, accumulate, nodes.wraps(node), result.dtype) if fits else None
+    return Target(args[0], index, by_element, accumulate, nodes.negative(node), result.dtype) if fits else None
 
 
 def _other_operand(node: Node, source: Node, op: Any) -> Any:
@@ -160,13 +161,15 @@ def find(matmul: Node, has_bias: bool, taken: Container[Node]) -> Epilogue:
         if not (nodes.keeps_order(user) or nodes.is_cast(user)):
             if "val" not in user.meta or not equal(tuple(value_of(value).shape[-1:]), tuple(product.shape[-1:])):
                 break
-            if not has_bias and not tail.factors and (bias := _as_bias(user, value)) is not None:
+            if not (has_bias or tail.factors or tail.masks) and (bias := _as_bias(user, value)) is not None:
                 tail, has_bias = tail._replace(bias=bias), True
                 is_vector = isinstance(bias, Node) and value_of(bias).dim() == 1
                 if is_vector and all(value_of(step).dtype == product.dtype for step in steps):
                     short = Epilogue(tuple(steps), tail)
             elif (factor := _as_factor(user, value)) is not None:
                 tail = tail._replace(factors=(*tail.factors, factor))
+            elif (masked := nodes.masked_rows(user)) and masked[0] is value:
+                tail = tail._replace(masks=(*tail.masks, masked[1]))
             elif not torch.are_deterministic_algorithms_enabled() and (target := _as_target(user, value)):
                 return Epilogue(tuple(steps), tail._replace(target=target))
             else:

@@ -1,5 +1,6 @@
 """Gathers of whole rows, and how one becomes an operand of a matmul."""
 
+import itertools
 import math
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -9,7 +10,7 @@ from torch import Tensor
 from torch.fx import Node
 
 from ..compat.torch.inductor_graphs import in_backward, size_hint, value_of
-from ..ops.problem import KERNEL_DTYPES, Operand
+from ..ops.problem import KERNEL_DTYPES, Negative, Operand
 from . import nodes
 from .nodes import aten, equal
 
@@ -87,11 +88,12 @@ class Rows(NamedTuple):
     shape: tuple[Any, ...]
     """Of the operand, less the length of a row."""
     transposed: bool
-    wrap: bool
+    negative: Negative
     cast: torch.dtype | None
     """The type to give the whole table first, where that is less work than to cast rows in each tile."""
     factors: Any = None
     """One for each row, which the kernel applies to that row of the product."""
+    masks: tuple[nodes.Mask, ...] = ()
 
     def operand(self) -> Operand:
         table, [index, *others] = self.table, self.indices
@@ -105,7 +107,8 @@ class Rows(NamedTuple):
             numbers = torch.arange(count, device=table.device).view(leading)
             index = aten.index(numbers, self.indices) if self.dim is None else numbers.gather(self.dim, index)
         table = table if table.dim() == 2 else table.view(count, math.prod(table.shape[self.split :]))
-        return Operand(table.to(self.cast or table.dtype), index.reshape(self.shape), self.transposed, self.wrap)
+        rows = Operand(table.to(self.cast or table.dtype), index.reshape(self.shape), self.transposed, self.negative)
+        return rows.keeping(nodes.kept(self.masks)) if self.masks else rows
 
 
 def operand(source: Rows | Tensor) -> Operand:
@@ -124,23 +127,40 @@ class Path(NamedTuple):
     """From `source` on."""
     factors: Node | None = None
     """Of the step that scales each row, if there is one."""
+    masks: tuple[nodes.Mask, ...] = ()
 
 
-def path_to(node: Node, dtype: torch.dtype, may_scale: bool = False) -> Path:
+def path_to(node: Node, dtype: torch.dtype, may_scale: bool = False, may_mask: bool = False) -> Path:
     """The kernel rounds only once, to `dtype`, so the path has no cast that rounds otherwise."""
     steps, factors, width = list[Node](), None, tuple(value_of(node).shape[-1:])
     while True:
+        masked = nodes.masked_rows(node) if may_mask else None
         is_exact = nodes.is_cast(node) and value_of(node).dtype in (dtype, torch.float32)
         scaled = nodes.scaled_rows(node) if may_scale and factors is None else None
         if is_exact or nodes.keeps_order(node) or nodes.transposes(node):
             source = node.args[0]
         elif scaled and equal(tuple(value_of(node).shape[-1:]), width):
             source, factors = scaled
+        elif masked:
+            source = masked[0]
         else:
-            is_sound = factors is None or not any(map(nodes.transposes, steps))
-            return Path(node, tuple(steps), factors) if is_sound else path_to(steps[-1], dtype)
+            break
         steps.insert(0, node)
         node = source
+    masks = _masks_of_rows(steps)
+    if masks is None or (factors is not None and any(map(nodes.transposes, steps))):
+        return path_to(steps[-1], dtype)
+    return Path(node, tuple(steps), factors, masks)
+
+
+def _masks_of_rows(steps: list[Node]) -> tuple[nodes.Mask, ...] | None:
+    """None if a step masks other rows than those that the matmul takes, before it transposes them."""
+    upright = list(itertools.takewhile(lambda step: not nodes.transposes(step), steps))
+    masks = {step: masked[1] for step in steps if (masked := nodes.masked_rows(step))}
+    if masks and sum(map(nodes.transposes, steps)) > 1:
+        return None
+    alike = all(step in upright and equal(*(v.shape[-1] for v in value_of((step, upright[-1])))) for step in masks)
+    return tuple(masks.values()) if alike else None
 
 
 def is_transposed(path: Path) -> bool | None:
@@ -182,8 +202,9 @@ def as_rows(gather: Gather, shape: tuple[Any, ...], transposed: bool, dtype: tor
     if (split := _split(gather, width)) is None:
         return "the table cannot be viewed as the rows that the matmul takes"
     cast = dtype if dtype.itemsize < table.dtype.itemsize and not _is_sparse(gather) else None
-    wrap = nodes.wraps(gather.node.args[0] if isinstance(gather.via, Node) else gather.node)
-    return Rows(gather.table, gather.indices, gather.dim, gather.via, split, (*batch, height), transposed, wrap, cast)
+    negative = nodes.negative(gather.node.args[0] if isinstance(gather.via, Node) else gather.node)
+    picked = gather.table, gather.indices, gather.dim, gather.via
+    return Rows(*picked, split, (*batch, height), transposed, negative, cast)
 
 
 def _is_sparse(gather: Gather, share: int = 1) -> bool:
@@ -198,6 +219,7 @@ def backward_reads(gather: Gather) -> bool:
 
 def is_lost_before_backward(gather: Gather) -> bool:
     needed = [node for node in (gather.table, gather.via, *gather.indices) if isinstance(node, Node)]
+    needed += [source for step in nodes.carriers(gather.node) for source in step.all_input_nodes]  # factors and masks
     return backward_reads(gather) and any(map(nodes.is_overwritten, needed))
 
 

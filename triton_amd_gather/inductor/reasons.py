@@ -3,6 +3,7 @@
 import operator
 from collections.abc import Iterator
 
+from torch import Tensor
 from torch.fx import Graph, Node
 
 from ..compat.torch.inductor_graphs import in_backward
@@ -10,9 +11,11 @@ from ..compat.torch.inductor_notes import Note
 from ..ops import launch
 from . import gathers, nodes
 from .nodes import aten
+from .patterns import matmul
 from .selection import Fusion, Selection, is_ours
 
 _MATMULS = (aten.mm, aten.addmm, aten.bmm, aten.baddbmm, aten._grouped_mm)
+_BY_ELEMENT = "not fused: it picks elements or columns; only whole rows, with one index for each, can move by DMA"
 _BAGS = (aten._embedding_bag, aten._embedding_bag_forward_only)
 _REDUCTIONS = (aten.sum, aten.mean, aten.amax)
 
@@ -45,14 +48,30 @@ def _route(gather: Node, backward: bool) -> list[Node] | None:
     return None
 
 
+def _is_as_large(node: Node, other: Node) -> bool:
+    value = node.meta.get("val")
+    return isinstance(value, Tensor) and nodes.equal(value.numel(), other.meta["val"].numel())
+
+
+def _picks_operand_by_element(node: Node) -> bool:
+    """Whether `node` gathers a matmul's whole operand, but not as rows."""
+    if nodes.packet(node) not in (aten.gather, aten.index, aten._unsafe_index) or gathers.as_gather(node):
+        return False
+    whole = {step for step in nodes.carriers(node) if _is_as_large(step, node)}
+    matmuls = (user for user in nodes.readers(node) if nodes.packet(user) in _MATMULS)
+    return any(whole.intersection(parts[:2] if (parts := matmul.parts(user)) else user.args[:2]) for user in matmuls)
+
+
 def _why_not(node: Node, route: list[Node], selection: Selection) -> str:
     *steps, work = route
     if nodes.packet(node) in _BAGS or any(nodes.packet(step) in _REDUCTIONS for step in steps[:1]):
         return "its rows are summed first, which needs no copy of them and has no matrix work to overlap"
     if reason := selection.unfused_gathers.get((node, in_backward(work))):
         return reason
-    if changed := [step for step in steps if not nodes.passes_on(step)]:
-        return f"{nodes.op_name(changed[0])} changes the rows before {nodes.op_name(work)}; apply it to the table"
+    if changed := next((step for step in steps if not nodes.passes_on(step)), None):
+        if sum(_is_as_large(source, node) for source in changed.all_input_nodes) > 1:
+            return f"{nodes.op_name(changed)} combines the rows with others first, and its kernel reads them in place"
+        return f"{nodes.op_name(changed)} changes the rows before {nodes.op_name(work)}; apply it to the table"
     if reason := selection.unfused_matmuls.get(work):
         return reason
     if sum(map(nodes.is_cast, steps)) > 1 and not any(map(nodes.scaled_rows, steps)):
@@ -88,6 +107,8 @@ def notes(graph: Graph, selection: Selection) -> Iterator[tuple[Node, Note]]:
         steps, tail = fusion.context.epilogue
         absorbed.update(steps, (source for step in steps if tail.target for source in step.all_input_nodes))
     for node in graph.nodes:
+        if node not in absorbed and is_ours(node) and not in_backward(node) and _picks_operand_by_element(node):
+            yield node, Note("gather", _BY_ELEMENT, False)
         is_bag = nodes.packet(node) in _BAGS
         if node in absorbed or not (is_bag or (is_ours(node) and gathers.as_gather(node))):
             continue

@@ -8,13 +8,15 @@ import triton.language as tl
 
 
 @triton.jit
-def _read_index(index, stride, start, end, count, LENGTH: tl.constexpr, WRAP: tl.constexpr, CHECK: tl.constexpr):
+def _read_index(index, stride, start, end, count, LENGTH: tl.constexpr, NEGATIVE: tl.constexpr, CHECK: tl.constexpr):
+    """NEGATIVE says what a negative index does: it "wraps", "fails", or "skips" its row, which reads as zeros."""
     positions = start + tl.arange(0, LENGTH).to(tl.int64)
     rows = tl.load(index + positions * stride, mask=positions < end, other=0).to(tl.int64)
-    if WRAP:
+    if NEGATIVE == "wraps":
         rows = tl.where(rows < 0, rows + count, rows)
     if CHECK:
-        tl.device_assert((rows >= 0) & (rows < count), "gather_matmul: index out of bounds", mask=positions < end)
+        valid = rows < count if NEGATIVE == "skips" else (rows >= 0) & (rows < count)
+        tl.device_assert(valid, "gather_matmul: index out of bounds", mask=positions < end)
     return rows
 
 
@@ -62,10 +64,11 @@ def gather_matmul_kernel(
     left, left_index, left_count, left_group_stride, left_row_stride, left_column_stride, left_index_stride,
     right, right_index, right_count, right_group_stride, right_row_stride, right_column_stride, right_index_stride,
     bias, bias_index, bias_count, bias_group_stride, bias_row_stride, bias_column_stride, bias_index_stride,
-    offsets, groups, m, n, k, scale, scale_stride, out_index, out_count, out_index_stride, out,
-    LEFT_PICKS: tl.constexpr, LEFT_LAYOUT: tl.constexpr, LEFT_UNIT: tl.constexpr, LEFT_WRAP: tl.constexpr,
-    RIGHT_PICKS: tl.constexpr, RIGHT_LAYOUT: tl.constexpr, RIGHT_UNIT: tl.constexpr, RIGHT_WRAP: tl.constexpr,
-    BIAS: tl.constexpr, BIAS_WRAP: tl.constexpr, OUT_WRAP: tl.constexpr, ACCUMULATE: tl.constexpr,
+    offsets, groups, m, n, k, scale, scale_stride, keep_rows, keep_rows_stride,
+    out_index, out_count, out_index_stride, out,
+    LEFT_PICKS: tl.constexpr, LEFT_LAYOUT: tl.constexpr, LEFT_UNIT: tl.constexpr, LEFT_NEGATIVE: tl.constexpr,
+    RIGHT_PICKS: tl.constexpr, RIGHT_LAYOUT: tl.constexpr, RIGHT_UNIT: tl.constexpr, RIGHT_NEGATIVE: tl.constexpr,
+    BIAS: tl.constexpr, BIAS_NEGATIVE: tl.constexpr, OUT_NEGATIVE: tl.constexpr, SCATTER: tl.constexpr,
     GROUPING: tl.constexpr, CAST: tl.constexpr, M_UNIT: tl.constexpr, N_UNIT: tl.constexpr, K_UNIT: tl.constexpr,
     BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_K: tl.constexpr, AMD_GATHER_SMALL_TENSORS: tl.constexpr,
 ):  # fmt: skip
@@ -115,25 +118,27 @@ def gather_matmul_kernel(
     if LEFT_PICKS == "columns" or RIGHT_PICKS == "rows":
         for start in range(front, tl.where(start_n == 0, back, front), 256):
             if LEFT_PICKS == "columns":
-                _read_index(left_index, left_index_stride, start, back, left_count, 256, LEFT_WRAP, True)
+                _read_index(left_index, left_index_stride, start, back, left_count, 256, LEFT_NEGATIVE, True)
             if RIGHT_PICKS == "rows":
-                _read_index(right_index, right_index_stride, start, back, right_count, 256, RIGHT_WRAP, True)
+                _read_index(right_index, right_index_stride, start, back, right_count, 256, RIGHT_NEGATIVE, True)
 
     # A group's rows are read through a view even with no index, so that the loop gets a ring either way.
     A_PICKS: tl.constexpr = "group" if GROUPING == "rows" and LEFT_PICKS == "nothing" else LEFT_PICKS
     a_rows, b_columns = 0, 0
     if LEFT_PICKS == "rows":
-        a_rows = _read_index(left_index, left_index_stride, top, bottom, left_count, BLOCK_M, LEFT_WRAP, True)
+        a_rows = _read_index(left_index, left_index_stride, top, bottom, left_count, BLOCK_M, LEFT_NEGATIVE, True)
     if RIGHT_PICKS == "columns":
-        b_columns = _read_index(right_index, right_index_stride, start_n, n, right_count, BLOCK_N, RIGHT_WRAP, True)
+        b_columns = _read_index(right_index, right_index_stride, start_n, n, right_count, BLOCK_N, RIGHT_NEGATIVE, True)
     total = tl.zeros((BLOCK_M, BLOCK_N), tl.float32)
     for start in range(front, back, BLOCK_K):
         if LEFT_PICKS == "columns":
-            of_a = _read_index(left_index, left_index_stride, start, back, left_count, BLOCK_K, LEFT_WRAP, False)
+            of_a = _read_index(left_index, left_index_stride, start, back, left_count, BLOCK_K, LEFT_NEGATIVE, False)
         else:
             of_a = a_rows
         if RIGHT_PICKS == "rows":
-            of_b = _read_index(right_index, right_index_stride, start, back, right_count, BLOCK_K, RIGHT_WRAP, False)
+            of_b = _read_index(
+                right_index, right_index_stride, start, back, right_count, BLOCK_K, RIGHT_NEGATIVE, False
+            )
         else:
             of_b = b_columns
         a = _read_tile(left, of_a, left_count, left_row_stride, left_column_stride, top, bottom, start, back,
@@ -160,19 +165,21 @@ def gather_matmul_kernel(
         elements = bias + (rows - row_base)[:, None] * bias_row_stride + columns[None, :] * bias_column_stride
         total += tl.load(elements + group.to(tl.int64) * bias_group_stride, mask=keep).to(tl.float32)
     elif BIAS == "picked":
-        picked = _read_index(bias_index, bias_index_stride, top, bottom, bias_count, BLOCK_M, BIAS_WRAP, True)
+        picked = _read_index(bias_index, bias_index_stride, top, bottom, bias_count, BLOCK_M, BIAS_NEGATIVE, True)
         total += _read_tile(bias, picked, bias_count, bias_row_stride, bias_column_stride, top, bottom, start_n, n,
                             BLOCK_M, BLOCK_N, "rows", "neither", 1).to(tl.float32)  # fmt: skip
     if scale is not None:
         total *= tl.load(scale + rows * scale_stride, mask=live).to(tl.float32)[:, None]
+    if keep_rows is not None:
+        total = tl.where(tl.load(keep_rows + rows * keep_rows_stride, mask=live)[:, None] != 0, total, 0.0)
     result = total.to(out.dtype.element_ty)
 
-    if out_index is None:
+    if SCATTER == "none":
         tl.store(out + rows[:, None] * n + columns[None, :], result, mask=keep)
     else:
-        targets = _read_index(out_index, out_index_stride, top, bottom, out_count, BLOCK_M, OUT_WRAP, True)
+        targets = _read_index(out_index, out_index_stride, top, bottom, out_count, BLOCK_M, OUT_NEGATIVE, True)
         view = tl.row_view(out, shape=(out_count, n), stride=n, start=start_n, width=BLOCK_N)
-        if ACCUMULATE:
+        if SCATTER == "add":
             tl.scatter(view, targets, result, 0, combine="add", mask=live)
         else:
             tl.scatter(view, targets, result, 0, mask=live)

@@ -68,6 +68,10 @@ def _is_small(table: Tensor, holds: Holds) -> bool:
     return holds((last + 1) * table.element_size() < 2**31)
 
 
+def _scatter_kind(problem: Problem) -> str:
+    return "none" if problem.scatter is None else "add" if problem.scatter.accumulate else "put"
+
+
 def _listed(name: str, index: Tensor | None) -> dict[str, Any]:
     flat = None if index is None else index.flatten()
     return {name: flat, f"{name}_stride": 0 if flat is None else flat.stride(0)}
@@ -83,7 +87,7 @@ def _operand_arguments(name: str, operand: Operand, holds: Holds) -> dict[str, A
         row_stride=0 if contiguous == "columns" else row // unit,
         column_stride=0 if contiguous == "rows" else column // unit,
     )
-    constants = dict(PICKS=picks(operand), LAYOUT=contiguous, UNIT=unit, WRAP=operand.wrap)
+    constants = dict(PICKS=picks(operand), LAYOUT=contiguous, UNIT=unit, NEGATIVE=operand.negative)
     return {
         name: operand.table,
         **_listed(f"{name}_index", operand.index),
@@ -93,7 +97,7 @@ def _operand_arguments(name: str, operand: Operand, holds: Holds) -> dict[str, A
 
 
 def _bias_arguments(problem: Problem) -> dict[str, Any]:
-    table, index, _, wrap = problem.bias or (None, None, False, False)
+    table, index, _, negative = problem.bias or (None, None, False, "fails")
     kind, strides = "none", [0, 0, 0]
     if table is not None and index is not None:
         kind, strides = "picked", [0, *table.stride()]
@@ -106,7 +110,7 @@ def _bias_arguments(problem: Problem) -> dict[str, Any]:
         **dict(zip(("bias_group_stride", "bias_row_stride", "bias_column_stride"), strides, strict=True)),
         **_listed("bias_index", index),
         **dict(bias=table, bias_count=0 if table is None or index is None else table.shape[0]),
-        **dict(BIAS=kind, BIAS_WRAP=wrap),
+        **dict(BIAS=kind, BIAS_NEGATIVE=negative),
     }
 
 
@@ -118,26 +122,27 @@ def arguments(problem: Problem, tile: Tile, out: Tensor, holds: Holds = statical
     m_unit = _unit([m], holds, 2) if left == "columns" else 1
     k_unit = _unit([k], holds, 2) if left == "rows" or right == "columns" else 1
     n_unit = _unit([n], holds, 2)
-    _, out_index, accumulate, wrap = problem.scatter or (None, None, False, False)
+    _, out_index, _, negative = problem.scatter or (None, None, False, "fails")
     return dict(
         **_operand_arguments("left", problem.left, holds), **_operand_arguments("right", problem.right, holds),
-        **_bias_arguments(problem), **_listed("scale", problem.scale), **_listed("out_index", out_index),
+        **_bias_arguments(problem), **_listed("scale", problem.scale), **_listed("keep_rows", problem.keep),
+        **_listed("out_index", out_index),
         offsets=None if problem.offsets is None else problem.offsets.contiguous(), groups=problem.groups,
         m=m // m_unit, n=n // n_unit, k=k // k_unit, M_UNIT=m_unit, N_UNIT=n_unit, K_UNIT=k_unit,
-        out=out, out_count=0 if out_index is None else out.shape[0], OUT_WRAP=wrap, ACCUMULATE=accumulate,
-        GROUPING=problem.grouping, CAST=str(problem.dtype).removeprefix("torch."),
+        out=out, out_count=0 if out_index is None else out.shape[0], OUT_NEGATIVE=negative,
+        SCATTER=_scatter_kind(problem), GROUPING=problem.grouping, CAST=str(problem.dtype).removeprefix("torch."),
         BLOCK_M=tile.m, BLOCK_N=tile.n, BLOCK_K=tile.k,
         AMD_GATHER_SMALL_TENSORS=" ".join(name for name, x in operands.items() if _is_small(x.table, holds)),
     )  # fmt: skip
 
 
-_FORM = ("GROUPING", "LEFT_PICKS", "LEFT_LAYOUT", "RIGHT_PICKS", "RIGHT_LAYOUT", "BLOCK_M", "BLOCK_N")
+_FORM = ("GROUPING", "LEFT_PICKS", "LEFT_LAYOUT", "RIGHT_PICKS", "RIGHT_LAYOUT", "SCATTER", "BLOCK_M", "BLOCK_N")
 
 
 def form(problem: Problem, tile: Tile) -> str:
     """Tells the kernel's launches in one graph apart, as far as their lowering goes."""
     operands = (fact(operand) for operand in (problem.left, problem.right) for fact in (picks, layout))
-    return " ".join(map(str, (problem.grouping, *operands, tile.m, tile.n)))
+    return " ".join(map(str, (problem.grouping, *operands, _scatter_kind(problem), tile.m, tile.n)))
 
 
 def form_of(constants: Mapping[str, Any]) -> str | None:

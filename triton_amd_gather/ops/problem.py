@@ -1,12 +1,15 @@
 """One fused matmul, on real or fake tensors, and its meaning in plain torch."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor
 
 KERNEL_DTYPES = (torch.float16, torch.bfloat16, torch.float32)
+
+Negative = Literal["wraps", "fails", "skips"]
+"""What a negative index does: it counts from the end, is an error, or in an operand stands for a row of zeros."""
 
 
 class Operand(NamedTuple):
@@ -15,8 +18,7 @@ class Operand(NamedTuple):
     table: Tensor
     index: Tensor | None = None  # type: ignore[assignment]
     transposed: bool = False
-    wrap: bool = True
-    """Whether a negative index counts from the end, or is an error."""
+    negative: Negative = "wraps"
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -25,7 +27,18 @@ class Operand(NamedTuple):
 
     def value(self) -> Tensor:
         rows = self.table if self.index is None else self.table[self.index]
+        if self.index is not None and self.negative == "skips":
+            rows = rows.masked_fill(self.index[..., None] < 0, 0)
         return rows.mT if self.transposed else rows
+
+    def keeping(self, keep: Tensor) -> "Operand":
+        """With zeros for the gathered rows where `keep` is false. An index that was out of range stays so."""
+        assert self.index is not None and self.negative != "skips"
+        count, index = self.table.shape[0], self.index.long()
+        if self.negative == "wraps":
+            index = torch.where(index < 0, index + count, index)
+        index = index.masked_fill(index < 0, count).masked_fill(~keep.reshape(index.shape), -1)
+        return self._replace(index=index, negative="skips")
 
 
 class Scatter(NamedTuple):
@@ -34,7 +47,7 @@ class Scatter(NamedTuple):
     dest: Tensor
     index: Tensor
     accumulate: bool = False
-    wrap: bool = True
+    negative: Negative = "wraps"
 
     def of(self, rows: Tensor) -> Tensor:
         rows = rows.flatten(0, -2).to(self.dest.dtype)
@@ -71,6 +84,8 @@ class Problem(NamedTuple):
     scatter: Scatter | None = None
     partial: bool = False
     """Whether the result is part of a sum, and so stays in float32."""
+    keep: Tensor | None = None
+    """1-D, and false for each row of the result that is set to zero, after the bias and the scale."""
 
     @property
     def sizes(self) -> tuple[int, int, int]:
@@ -120,6 +135,8 @@ class Problem(NamedTuple):
             result = result + (bias if self.bias.index is None else bias.view(result.shape))
         if self.scale is not None:
             result = result * self.scale.view(*result.shape[:-1], 1)
+        if self.keep is not None:
+            result = result.where(self.keep.view(*result.shape[:-1], 1), 0)
         return self.scatter.of(result) if self.scatter else result.to(torch.float32 if self.partial else self.dtype)
 
 

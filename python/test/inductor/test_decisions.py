@@ -47,6 +47,10 @@ DECLINED = {
     "rows used again": (shared_rows, small, "other users"),
     "columns": (lambda x, index, w: x[index][:, :8] @ w[:8], small, "only parts of the rows"),
     "rows changed": (lambda x, index, w: x[index].relu() @ w, small, "relu changes the rows before mm"),
+    "rows added": (lambda x, index, w: (x[index] + x[:23]) @ w, small, "add combines the rows with others"),
+    "rows filled with ones": (lambda x, i, w: x[i].masked_fill(i[:, None] > 9, 1) @ w, small, "masked_fill changes"),
+    "columns masked": (lambda x, i, w: x[i].T.masked_fill(w[:, :1] > 0, 0).T @ w, small, "in another order"),
+    "columns picked": (lambda x, index, w: x[:, index] @ w[:23], small, "picks elements or columns"),
     "rounded twice": (lambda x, index, w: x[index].bfloat16().half() @ w, small, "casts round"),
     "boolean mask": (lambda x, index, w: x[x[:, 0] > 0] @ w, small, "boolean mask"),
     "bags": (lambda x, index, w: F.embedding_bag(index[None], x) @ w, small, "summed first"),
@@ -74,13 +78,13 @@ def test_left_alone_with_a_reason(gpu, caplog, name):
 @pytest.mark.parametrize(
     "function",
     [
-        lambda x, index, w: x[:, index] @ w[:23],
+        lambda x, index, w: x.gather(0, index[:, None].expand(-1, K) * w[:, 0].long().abs()) @ w,
         lambda x, index, w: x[index].T.reshape(23, K) @ w,
         lambda x, index, w: x.gather(0, index[:, None] * torch.arange(K) % ROWS) @ w,
         lambda x, index, w: x[index].view(torch.bfloat16) @ w.bfloat16(),
         lambda x, index, w: x[index[:1]].expand(5, K) @ w,
     ],
-    ids=["columns", "shuffled", "by element", "reinterpreted", "repeated"],
+    ids=["index varies along the row", "shuffled", "by element", "reinterpreted", "repeated"],
 )
 def test_not_a_row_gather_into_a_matmul(gpu, function):
     assert "_product" not in forward_ops(function, *small())

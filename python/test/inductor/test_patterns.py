@@ -20,6 +20,7 @@ from inductor.graphs import (
 from torch.nn.attention.flex_attention import BlockMask, flex_attention
 
 import triton_amd_gather as tag
+from triton_amd_gather.simulator import DeviceAssertionError
 
 pytestmark = pytest.mark.archs("gfx1250", "gfx950")
 
@@ -64,6 +65,18 @@ def repeated_and_scaled_first(x, chosen, scores, up, down, bias):
     return bias[:1].repeat(len(x), 1).index_add(0, order // 2, grouped(grouped(rows.to(x.dtype), up).relu(), down))
 
 
+def expert_parallel(x, chosen, scores, up, down, bias):
+    """Expert 3 is on another device. Its rows lie past the last offset, and are masked on the way in and out."""
+    experts, order = chosen.flatten().sort(stable=True)
+    ends = (experts[:, None] <= torch.arange(3, device=x.device)).sum(0, dtype=torch.int32)
+    elsewhere = (experts == 3)[:, None]
+    rows = x.take_along_dim(order[:, None] // 2, 0).masked_fill(elsewhere, 0)
+    hidden = torch._grouped_mm(rows, up[:3].mT, ends).masked_fill(elsewhere, 0).relu()
+    out = (torch._grouped_mm(hidden, down[:3].mT, ends) + bias[experts]).masked_fill(elsewhere, 0)
+    out = torch.empty_like(out).index_copy(0, order, out * scores.flatten()[order, None])
+    return out.view(-1, 2, x.shape[1]).sum(1)
+
+
 def capacity(x, index, up, down):
     out = torch.bmm(torch.bmm(x[index], up).relu(), down)
     return torch.zeros_like(x).index_add(0, index.flatten(), out.flatten(0, 1))
@@ -83,6 +96,7 @@ GRAPHS = {
     "experts, gather and scatter_add": (gather_and_scatter_add, layer, 3),
     "experts, inverse permutation": (inverse_permutation, layer, 2),
     "experts, repeated and scaled first": (repeated_and_scaled_first, layer, 2),
+    "experts, some on another device": (expert_parallel, layer, 2),
     "fixed capacity": (capacity, lambda: (sparse(ROWS, K), indices(3, 9), sparse(3, K, 64), sparse(3, 64, K)), 2),
     "adapters": (
         lambda x, a, index: x @ a[index],
@@ -129,7 +143,7 @@ def test_inference(gpu, name):
 
 @slow
 @pytest.mark.archs("gfx950")
-@pytest.mark.parametrize("name", [NAMES[0], "fixed capacity", "joined"])
+@pytest.mark.parametrize("name", [NAMES[0], "experts, some on another device", "fixed capacity", "joined"])
 def test_training_with_dynamic_shapes(gpu, name):
     tag.enable("force")  # At these sizes a kernel for each piece of a cat does not pay.
     assert_same(*compiled_and_eager(gpu, name, with_gradients, dynamic=True))
@@ -148,6 +162,25 @@ def test_experts_save_no_rows_and_never_wait_for_the_host(gpu, function):
     assert "_grouped_mm" not in ops
     # The gradient of the scores needs the last product, which has the gathered rows' shape.
     assert saved.count((2 * TOKENS, K)) == (function is not repeated_and_scaled_first)
+
+
+@pytest.mark.parametrize("arch", ["gfx1250", pytest.param("gfx950", marks=slow)])
+def test_masked_rows_are_zeros_whatever_they_hold(gpu):
+    def function(x, index, w, b):
+        rows = F.linear(x[index].masked_fill(index[:, None] % 5 == 0, 0), w, b)
+        return x.new_ones(ROWS, N).index_put((index,), torch.where(index[:, None] % 3 > 0, rows, 0))
+
+    x, index = values(ROWS, K), torch.randperm(ROWS)[:23] - torch.arange(23) % 2 * ROWS
+    x[::5] = torch.nan
+    arguments = on(gpu, x, index, values(N, K), values(N))
+    assert_same(torch.compile(function)(*arguments), function(*arguments))
+    assert_fused(gpu)
+    if gpu.sim:
+        [launch] = fused_launches(gpu)
+        assert "out_index" in launch.tensors
+        index[1] = -ROWS - 1
+        with pytest.raises(DeviceAssertionError):
+            torch.compile(function)(*arguments)
 
 
 @pytest.mark.parametrize(("arch", "count"), [("gfx1250", 23), pytest.param("gfx950", 70, marks=slow)])

@@ -48,10 +48,10 @@ class Context:
     def operand(self, node: Node, may_scale: bool = False) -> Rows | Node:
         """The gather that gives an operand, if it can be fused, or else the operand itself."""
         value = value_of(node)
-        path = gathers.path_to(node, value.dtype, may_scale)
+        path = gathers.path_to(node, value.dtype, may_scale, may_mask=True)
         rows = self.rows(path.source, tuple(value.shape), gathers.is_transposed(path))
         self.is_scaled |= bool(rows and path.factors)
-        return rows._replace(factors=path.factors) if rows else node
+        return rows._replace(factors=path.factors, masks=path.masks) if rows else node
 
     def rows(self, node: Node, shape: tuple[Any, ...], transposed: bool | None) -> Rows | None:
         gather = gathers.as_gather(node)
