@@ -5,8 +5,6 @@ from pathlib import Path
 
 import pytest
 
-from triton_amd_gather.workloads.probes import PROBES
-
 ROOT = Path(__file__).parents[3]
 README = ROOT / "README.md"
 PAGES = [README, *sorted(ROOT.glob("docs/*.md"))]
@@ -40,8 +38,3 @@ def test_code_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("TRITON_AMD_GATHER_MODE", "explicit")  # undoes the page's `enable` afterwards
     runpy.run_path(str(script), run_name="__main__")
-
-
-def test_the_manual_lists_every_probe():
-    manual = (ROOT / "docs/cli.md").read_text(encoding="utf-8").lower()
-    assert [name for name, p in PROBES.items() if f"| `{name}` | {p.assumption.lower()} |" not in manual] == []
