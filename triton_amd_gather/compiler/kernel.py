@@ -28,6 +28,8 @@ class Kernel:
     marks: list[Mark] = field(default_factory=list)
     rolled: Program | None = None
     """The source, if stock's `ttir` stage unrolls a loop of it."""
+    shared_dots: frozenset[tuple[int, ...]] = frozenset()
+    """The shapes of the dots whose waves we have rearranged."""
 
     lds_budget: int = 0
     """What one ring or copy may take."""

@@ -20,7 +20,7 @@ from .prepare.branches import merge_arms
 from .prepare.descriptors import to_pointers
 from .prepare.loops import normalize_loops
 from .prepare.row_sums import keep_sums_in_lanes
-from .prepare.waves import spread_waves
+from .prepare.waves import exchange_directly, spread_waves
 
 _UNROLL = "tt.loop_unroll_factor"
 
@@ -94,7 +94,9 @@ def share_dots(kernel: Kernel) -> None:
     if kernel.program.mentions("amd_mfma", "amd_wmma"):
         module = kernel.program.edit()
         for loop in _loops_with_gathers(kernel, module):
-            keep_sums_in_lanes(loop, spread_waves(loop, module), kernel.options.threads)
+            shapes = spread_waves(loop, module)
+            keep_sums_in_lanes(loop, shapes, kernel.options.threads)
+            kernel.shared_dots |= shapes
 
 
 def stock_layouts(kernel: Kernel) -> None:
@@ -126,6 +128,11 @@ def verify(kernel: Kernel) -> None:
 
 def stock_rest(kernel: Kernel) -> None:
     _make_ttgir(kernel, stock_passes.Part.REST)
+
+
+def direct_exchanges(kernel: Kernel) -> None:
+    if kernel.shared_dots:
+        exchange_directly(kernel.program.edit(), kernel.shared_dots)
 
 
 def lds_addresses(kernel: Kernel) -> None:

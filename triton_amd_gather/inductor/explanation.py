@@ -32,22 +32,22 @@ def explain(compiled: Any, /, *args: Any, **kwargs: Any) -> report.Sites:
     known = set(inductor_hooks.shape_breaks)
     with logged() as log:
         compiled(*args, **kwargs)
-    functions = _functions_of(compiled)
+    lines = _lines_of(compiled)
     breaks = [
         report.Site("gather", "stock", _LEFT_TO_EAGER, f"{file}:{line}")
         for (file, line), callers in inductor_hooks.shape_breaks.items()
-        if (file, line) not in known or callers & functions
+        if (file, line) not in known or callers & lines
     ]
     if not (log.kernels or any(log.notes.values()) or breaks):
         raise ValueError("the call launched no Triton kernel of torch.compile; CPU tensors need tag.simulate(arch)")
     return report.Sites([*breaks, *_sites(log)])
 
 
-def _functions_of(compiled: Any) -> set[tuple[str, str]]:
-    """The file and name of a function, or of each `forward` of a module."""
+def _lines_of(compiled: Any) -> set[tuple[str, int]]:
+    """The source lines of a function, or of each `forward` of a module."""
     functions = [type(module).forward for module in compiled.modules()] if hasattr(compiled, "modules") else [compiled]
     codes = (getattr(inspect.unwrap(function), "__code__", None) for function in functions)
-    return {(code.co_filename, code.co_name) for code in codes if code}
+    return {(code.co_filename, line) for code in codes if code for *_, line in code.co_lines()}
 
 
 def _sites(log: Any) -> Iterator[report.Site]:

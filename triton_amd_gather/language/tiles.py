@@ -117,7 +117,7 @@ def _drop_unwanted(frontend: Frontend, index: tl.tensor, bound: int, mask: tl.te
 
 def _can_use_lds(frontend: Frontend) -> bool:
     """Only our backend lowers the placeholder, and the workgroups of a cluster do not share their LDS."""
-    return getattr(frontend.options, "gather_mode", "off") != "off" and frontend.options.num_ctas == 1
+    return getattr(frontend.options, "gather_mode", None) not in (None, "off") and frontend.options.num_ctas == 1
 
 
 def _scatter_through_lds(

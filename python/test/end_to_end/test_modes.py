@@ -64,8 +64,8 @@ def launch(gpu, kernel, **options):
 
 
 def test_each_mode_takes_its_own_sites(gpu):
-    assert [launch(gpu, pointers, gather_mode=mode) for mode in MODES] == [False, False, False, True]
-    assert [launch(gpu, calls, gather_mode=mode) for mode in MODES] == [False, True, False, True]
+    assert [launch(gpu, pointers, gather_mode=mode) for mode in MODES] == [False, False, True, True]
+    assert [launch(gpu, calls, gather_mode=mode) for mode in MODES] == [False, True, True, True]
     assert [launch(gpu, kernel) for kernel in (pointers, calls)] == [False, True]
 
 

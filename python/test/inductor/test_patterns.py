@@ -274,3 +274,9 @@ def test_explain_tells_of_rows_that_dynamo_leaves_to_eager(gpu):
     compiled(*arguments)
     [site] = tag.explain(compiled, *arguments)
     assert site.location == f"{__file__}:{function.__code__.co_firstlineno + 1}" and "depends on data" in site.reason
+
+    def function(x, index, w):  # In one file, every module's `forward` has the same name too.
+        return x[index] @ w
+
+    [site] = tag.explain(torch.compile(function), arguments[0], *on(gpu, indices(23)), arguments[2])
+    assert site.reason.startswith("fused")

@@ -81,10 +81,11 @@ def test_views_in_loops_compile_for_nvidia():
     assert compile_for(test_rows.travelling_view_kernel, NVIDIA, *buffers, 11, 4).asm["cubin"]
 
 
-@pytest.mark.parametrize("shape", [(64, 128), (4096,)])
-def test_the_portable_tile_scatter_stays_small(shape):
+@pytest.mark.parametrize("shape, options", [((64, 128), {}), ((4096,), {"gather_mode": "auto"})])
+def test_the_portable_tile_scatter_stays_small(shape, options):
     tiles = [torch.empty(shape, dtype=dtype) for dtype in (torch.float32, torch.int32, torch.float32)]
-    kernel = compile_for(test_tiles.scatter_kernel, NVIDIA, *tiles, (tiles[0].numel(),) * 3, (shape,) * 3, 0, "add")
+    sizes = (tiles[0].numel(),) * 3, (shape,) * 3
+    kernel = compile_for(test_tiles.scatter_kernel, NVIDIA, *tiles, *sizes, 0, "add", **options)
     elements_per_thread = tiles[0].numel() // 128
     assert kernel.asm["ptx"].count(";") < 100 * elements_per_thread
     assert kernel.metadata.shared <= 48 * 1024

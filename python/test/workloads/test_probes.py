@@ -57,7 +57,8 @@ TDM_EVIDENCE = {
 
 
 def test_every_probe_has_its_evidence_here():
-    assert set(PROBES) == {*TDM_EVIDENCE, *GFX9_EVIDENCE, "tdm_run_row_bound", "masked_index_load", "dma_after_store"}
+    others = "tdm_run_row_bound", "masked_index_load", "dma_after_store", "async_lane_dropped", "async_unaligned"
+    assert set(PROBES) == {*TDM_EVIDENCE, *GFX9_EVIDENCE, *others}
 
 
 @pytest.mark.parametrize("name", TDM_EVIDENCE)
@@ -119,6 +120,17 @@ GFX9_EVIDENCE = {
 def test_gfx9_probe(name, arch, loads):
     run_probe(name, arch)
     assert any(map(GFX9_EVIDENCE[name], loads["lds_dma"]))
+
+
+def test_some_lanes_of_an_async_load_are_dropped(loads):
+    run_probe("async_lane_dropped", "gfx1250")
+    assert any(0 < d.lanes < 32 for d in loads["lds_dma"])
+
+
+def test_an_async_load_is_aligned_to_one_element(loads):
+    _, launch = run_probe("async_unaligned", "gfx1250")
+    assert launch.by_opcode["global_load_async_to_lds_b128"] > 0
+    assert any((d.offsets % 4 == 2).any() for d in loads["lds_dma"])
 
 
 @pytest.mark.parametrize("arch", ["gfx950", "gfx1250"])

@@ -25,8 +25,8 @@ kernel with this constexpr also keeps its device asserts, which torch up to 2.13
 _COMPILER = "torch._inductor.compile_fx"
 _GRAPHS = f"{__package__}.inductor_graphs"
 
-shape_breaks: dict[tuple[str, int], set[tuple[str, str]]] = {}
-"""Each line at which Dynamo gave up on a shape that depends on data, with the files and functions that led there."""
+shape_breaks: dict[tuple[str, int], set[tuple[str, int]]] = {}
+"""Each line at which Dynamo gave up on a shape that depends on data, with the files and lines that led there."""
 
 
 def install() -> bool:
@@ -83,7 +83,7 @@ def note_break(stock: Callable[..., None], error: Any, *args: Any, **kwargs: Any
     stock(error, *args, **kwargs)
     if (stack := getattr(error, "real_stack", None)) and str(error).startswith("Dynamic shape operator"):
         callers = shape_breaks.setdefault((stack[-1].filename, stack[-1].lineno), set())
-        callers.update((frame.filename, frame.name) for frame in stack)
+        callers.update((frame.filename, frame.lineno) for frame in stack)
 
 
 def _mode_of_kernels() -> str | None:

@@ -1,7 +1,7 @@
 """Checks a schedule by playing it: a tile is whole before it is read, and is read before its buffer is refilled."""
 
 from ..lowering.verify import VerificationError
-from .schedule import Phase, Schedule
+from .schedule import Phase, Schedule, Step
 
 _LIFE = ("issued", "awaited", "finished", "shown by a barrier", "used", "released by a barrier")
 _ISSUED, _AWAITED, _FINISHED, _SHOWN, _USED, _RELEASED = range(len(_LIFE))
@@ -22,6 +22,8 @@ def verify_schedule(schedule: Schedule) -> None:
         if found > stage:
             raise VerificationError(f"the schedule {action} after tile {tile} is {_LIFE[stage + 1]}")
 
+    if schedule.steps.count(Step(Phase.COMPUTE)) != 1:
+        raise VerificationError("the schedule does not run the loop's body once")
     if schedule.distance > schedule.depth:
         raise VerificationError(f"the schedule starts {schedule.distance} tiles in {schedule.depth} buffers")
     for now in range(2 * schedule.depth + 1):  # each iteration is like the one before

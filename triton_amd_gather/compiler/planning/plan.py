@@ -76,6 +76,7 @@ class Ring:
 class InPlace:
     """A copy that is issued and awaited where the source has it."""
 
+    tracer: Tracer
     copy: Copy
     after_writes: bool
     onward: Copy | None = None

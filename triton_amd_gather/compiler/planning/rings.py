@@ -14,9 +14,9 @@ from . import cost
 from .copies import Candidate, lay_out, most_in_flight
 from .demand import measure
 from .engine import CompileOptions
-from .estimate import Loop
+from .estimate import Loop, resident
 from .forms import forms, is_read_as_it_is, ping_pong_slices
-from .plan import Ring
+from .plan import Form, Ring
 from .unmasked import plan_unmasked
 
 _EARLY_VGPRS = 64
@@ -49,9 +49,10 @@ def fit_ring(
         for copies in (padded, compact)
     ]
     rings = [ring for ring in rings if ring.lds_bytes <= budget]
-    if not is_auto:  # padding is given up before depth 2 is
-        plain = (ring for ring in rings if not ring.form.refills_early)
-        ring = max(plain, key=lambda ring: (ring.depth > 1, ring.copies is padded, ring.depth), default=None)
+    if not is_auto:  # padding is given up before depth 2 is, and the overlap last
+        holds_a_tile = resident(0, estimate.registers(Form(1, refills_early=True)), options) > 0
+        plain = (ring for ring in rings if not ring.form.refills_early or (ring.depth == 1 and holds_a_tile))
+        ring = max(plain, key=lambda r: (r.depth > 1, r.form.distance > 0, r.copies is padded, r.depth), default=None)
         return Fitted(ring, None) if ring else None
 
     # Stock has a ping-pong of its own on gfx9, unless a mask changes along K.
@@ -72,8 +73,10 @@ def fit_ring(
     if best is None:
         return None
     ring, flow = best
-    # Beside matrix work, the instructions that TDM saves count for more than the estimate gives them.
-    wins_ties = any(tile.feeds_dot and not tile.engine.lane_bytes for tile in tiles)
+    # Beside matrix work, the estimate gives too little for the instructions that TDM saves, and for the wait for an
+    # index, which in stock's loop is also a wait for its DMA.
+    by_dma = [tile for tile in tiles if tile.feeds_dot and tile.engine.is_dma]
+    wins_ties = any(not tile.engine.lane_bytes or tile.access.loads_indices_in_loop for tile in by_dma)
     return Fitted(replace(ring, spare=cost.spare(flow, stock, options)), cost.check(flow, stock, options, wins_ties))
 
 

@@ -61,7 +61,7 @@ def test_one_stage_is_still_pipelined():
         for mode in ("off", "auto"):
             workload.run(case=workload.make(tiles=16), gather_mode=mode, num_stages=1).check()
     stock, ours = sim.launches
-    assert (stock.loop.overlap, ours.loop.overlap) == (0, 1)
+    assert stock.loop.overlap == 0 < ours.loop.overlap
     assert ours.model().speedup_over(stock.model()).mean > 1
 
 
