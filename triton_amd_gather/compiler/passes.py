@@ -42,7 +42,7 @@ STEPS: tuple[tuple[Leg, Callable[[Kernel], bool | None]], ...] = (
     (Leg.LOWER, steps.pipeline),  # rings, waits, barriers and index prefetch
     (Leg.LOWER, steps.verify),  # the transfers, against the hardware's rules
     (Leg.LOWER, steps.stock_rest),  # the rest of make_ttgir
-    (Leg.LOWER, steps.direct_exchanges),  # a shared dot's result reaches the next one with no bank conflicts
+    (Leg.LOWER, steps.direct_exchanges),  # waves that share a dot pass on its result in one trip through LDS
     (Leg.LOWER, steps.lds_addresses),  # our code learns where Triton's buffers are
     (Leg.LOWER, steps.tdm_limit),  # no more TDM instructions in flight than the chip allows
     (Leg.STOCK, steps.stock_ttgir),  # all of make_ttgir

@@ -8,6 +8,7 @@ from .kernel import Kernel
 from .lowering import tile_scatter
 from .lowering.tdm.in_flight import limit_tdm_in_flight
 from .lowering.verify import verify as verify_transfers
+from .pipeline.exchanges import exchange_directly
 from .pipeline.in_place import build_in_place
 from .pipeline.lds import resolve_addresses
 from .pipeline.ring import build_ring
@@ -20,7 +21,7 @@ from .prepare.branches import merge_arms
 from .prepare.descriptors import to_pointers
 from .prepare.loops import normalize_loops
 from .prepare.row_sums import keep_sums_in_lanes
-from .prepare.waves import exchange_directly, spread_waves
+from .prepare.waves import spread_waves
 
 _UNROLL = "tt.loop_unroll_factor"
 

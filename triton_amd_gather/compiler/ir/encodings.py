@@ -68,6 +68,14 @@ def with_waves(text: str, waves: tuple[int, int]) -> str | None:
     return f"{name}<{dictionary(fields)}>"
 
 
+def with_whole_rows(linear: str, columns: int) -> str:
+    """A 2-D layout that leaves each row with the lanes that have it in `linear`, and gives them all its columns."""
+    fields = parse_dictionary(linear.partition("<{")[2][:-2])
+    bases = {name: [[basis[0], 0] for basis in json.loads(fields[name])] for name in ("register", "lane", "warp")}
+    bases["register"] = [[0, 1 << bit] for bit in range(columns.bit_length() - 1)] + [*filter(any, bases["register"])]
+    return f"#ttg.linear<{dictionary({name: str(each) for name, each in bases.items()} | {'block': '[]'})}>"
+
+
 def sliced(parent: str | None, axis: int) -> str:
     """The layout of a reduction along `axis`."""
     return f"#ttg.slice<{{dim = {axis}, parent = {parent}}}>"

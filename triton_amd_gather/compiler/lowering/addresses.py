@@ -7,7 +7,7 @@ from functools import reduce
 from ..analysis.access import RowAccess
 from ..symbolic import algebra as a
 from ..symbolic.code import call, pointer
-from ..symbolic.expr import COORDINATES, ITERATIONS, MEMORY, Expr, walk
+from ..symbolic.expr import COORDINATES, ITERATIONS, MEMORY, THREADS, Expr, walk
 from ..symbolic.linear import base_and_offset, difference, is_small, narrow, split
 
 BUFFER_REACH = 1 << 31
@@ -67,5 +67,9 @@ def buffer_load(load: Expr) -> Expr | None:
         return None
     base_bias, end = bias(base, BUFFER_REACH, 1), a.const(-load.bits // 8)
     fixed, moving = split(a.add(narrow(offset), a.resize(base_bias, "i32")), ITERATIONS)
-    args = (buffer(a.sub(base, base_bias), end), a.select(mask, a.add(fixed, moving), end), a.const(0), a.const(0))
+    # What is the same in every lane, and known to lie in a scalar register, empties the buffer instead.
+    own = [term for term in a.conjuncts(mask) if term.deps & (THREADS | MEMORY)]
+    shared = a.all_of(*(term for term in a.conjuncts(mask) if term not in own))
+    resource = buffer(a.sub(base, base_bias), a.select(shared, end, 0))
+    args = (resource, a.select(a.all_of(*own), a.add(fixed, moving), end), a.const(0), a.const(0))
     return call("amdgcn.raw.ptr.buffer.load", load.type, *args)

@@ -112,11 +112,16 @@ class Body:
         self.issuing_tile().run(self.work.issue)
 
     def fetch(self, step: Step) -> None:
+        """A tile's addresses free the registers of its indices. New ones then load first, as they are awaited first."""
         self.issuing_tile()
-        for staged in reversed(self.pipeline.staged):
-            if staged.expr.op == "load":
-                tile = self.tile(staged.lead, clamp=staged.may_repeat)
-                self.at_hand[staged.expr, staged.lead] = tile.value(staged.expr)
+        loads = [staged for staged in self.pipeline.staged if staged.expr.op == "load"]
+        scopes = {staged: self.tile(staged.lead, clamp=staged.may_repeat) for staged in reversed(loads)}
+        vectors, indices = [s for s in loads if s.expr.data], [s for s in reversed(loads) if not s.expr.data]
+        for staged in vectors * bool(indices):
+            scopes[staged].prepare_load(staged.expr)
+        for group in indices, vectors:
+            self.top.run([NO_REORDERING] * bool(vectors and indices))
+            self.at_hand |= {(staged.expr, staged.lead): scopes[staged].value(staged.expr) for staged in group}
 
     def compute(self, step: Step) -> None:
         self.place([*self.views.ops, *self.ring.loop.body.ops[:-1]])
@@ -125,12 +130,14 @@ class Body:
         """Yield what the next iteration needs, and give the loop its new body."""
         top, block = self.top, self.ring.loop.body
         # A value that all lanes share may end in a TDM descriptor, and so has to stay a scalar.
-        loads = (s for s in self.pipeline.staged if s.expr.op == "load" and (not s.expr.data or s.expr.bits < 32))
+        # Without DMA, the wait for the tile that was loaded after an index comes as soon as one for the index would.
+        loads = (s for s in self.pipeline.staged if s.expr.op == "load")
+        loads = (s for s in loads if s.expr.bits < 32 or (self.work.counts and not s.expr.data))
         if in_flight := [
             (s.expr, s.lead) for s in loads if s.expr.deps & THREADS or s.expr.data or not top.target.has_tdm
         ]:
             top.run([NO_REORDERING])  # LLVM would convert or copy an index at once, and wait for it there
-            self.at_hand |= {key: top.pinned(self.at_hand[key]) for key in in_flight}
+            self.at_hand |= zip(in_flight, top.pinned([self.at_hand[key] for key in in_flight]), strict=True)
         end = block.ops[-1]
         end.operands += [top.value(a.add(self.now, 1)), top.value(self.slot_of(1))]
         end.operands += [self.at_hand[x, lead + 1] for x, lead in self.pipeline.carried]

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from ..ir import Builder, Op, Value, bit_width, pointee, tensor_type
+from ..ir.syntax import quote
 from ..lowering.addresses import buffer_load
 from ..planning.layout import log2
 from ..symbolic import algebra as a
@@ -103,19 +104,26 @@ class Scope:
         otherwise.op("scf.yield", [zero])
         return branch.result
 
+    def prepare_load(self, x: Expr) -> None:
+        """Compute what the load needs."""
+        for arg in ((x.args[1] is not a.TRUE and buffer_load(x)) or x).args:
+            self.value(arg)
+
     def add_up(self, running: Expr, previous: Value | None) -> Value:
         """Give a running sum its value here, from that in the iteration before."""
         step = self.value(running.args[0])
         self.values[running] = self.builder.value("arith.addi", [previous, step], running.type) if previous else step
         return self.values[running]
 
-    def pinned(self, value: Value) -> Value:
-        """A lane's value, which nothing can read or copy before this place."""
-        builder, is_narrow = self.builder, bit_width(value.type) < 32
-        wide = builder.value("arith.extui", [value], "i32") if is_narrow else value
-        asm = {"asm_string": '""', "constraints": '"=v,0"', "has_side_effects": "unit"}
-        result = builder.value("llvm.inline_asm", [wide], wide.type, **asm)
-        return builder.value("arith.trunci", [result], value.type) if is_narrow else result
+    def pinned(self, values: Sequence[Value]) -> list[Value]:
+        """Values of a lane, which nothing can read or copy before this place. One wait serves them all."""
+        builder, asm = self.builder, {"asm_string": '""', "has_side_effects": "unit"}
+        wide = [builder.value("arith.extui", [x], "i32") if bit_width(x.type) < 32 else x for x in values]
+        if len(wide) > 1:
+            builder.op("llvm.inline_asm", wide, constraints=quote(",".join("v" * len(wide))), **asm)
+        held = [builder.value("llvm.inline_asm", [x], x.type, constraints='"=v,0"', **asm) for x in wide]
+        pairs = zip(held, values, strict=True)
+        return [x if x.type == old.type else builder.value("arith.trunci", [x], old.type) for x, old in pairs]
 
     def table(self, tensor: Value) -> Value:
         """The LDS address of a copy of a vector that cannot be recomputed, from which any thread reads any element."""

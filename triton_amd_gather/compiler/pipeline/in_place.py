@@ -23,8 +23,7 @@ def build_in_place(step: InPlace, options: CompileOptions, module: Module) -> li
         if step.after_writes:
             scope.barrier(global_too=True)
         # The rows may land on their own indices, so every wave has those before any stores.
-        for value in [scope.value(load) for load in loads]:
-            scope.pinned(value)
+        scope.pinned([scope.value(load) for load in loads])
     # DMA is not ordered with other memory instructions: earlier writes, and for a scatter reads, must be done.
     scope.barrier(global_too=step.after_writes or stores)
     for transfer in transfers:

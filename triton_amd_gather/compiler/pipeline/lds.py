@@ -31,11 +31,15 @@ def tile_type(copy: Copy, column_axis: int, *outer: int) -> str:
     )
 
 
+def plain_buffer(type: TensorType) -> str:
+    return _memdesc(type.shape, type.element, _row_major(len(type.shape)))
+
+
 def store_plainly(builder: Builder, tensor: Value) -> tuple[Value, Value]:
     """A new buffer that holds `tensor` in row-major order, and its address."""
     type = tensor_type(tensor.type)
     assert type is not None
-    buffer = builder.value("ttg.local_alloc", [], _memdesc(type.shape, type.element, _row_major(len(type.shape))))
+    buffer = builder.value("ttg.local_alloc", [], plain_buffer(type))
     address = address_of(builder)
     builder.op("ttg.local_store", [tensor, buffer])
     return buffer, address

@@ -5,9 +5,8 @@ than that covers, several waves compute the same product, and the same softmax a
 """
 
 import math
-from collections.abc import Collection
 
-from ..ir import Builder, Module, Op, shape_of, tensor_type
+from ..ir import Builder, Module, Op, tensor_type
 from ..ir.encodings import MatrixEncoding, encoding_of, with_waves
 from ..ir.views import Dot
 
@@ -26,21 +25,6 @@ def spread_waves(loop: Op, module: Module) -> set[tuple[int, ...]]:
                 _retype(Dot(op), old, new, module)
                 shapes.add(type.shape)
     return shapes
-
-
-def exchange_directly(module: Module, shapes: Collection[tuple[int, ...]]) -> None:
-    """Stock hands such a result to the next dot through a buffer whose swizzle suits a loaded tile.
-
-    A conversion of layouts gets a swizzle that suits both its sides.
-    """
-    users = module.op.users()
-    for op in [op for op in module.op.nested() if op.name == "ttg.local_alloc" and op.operands]:
-        (tile,), readers = op.operands, users.get(op.result, ())
-        is_read_once = [(reader.name, reader.block) for reader in readers] == [("ttg.local_load", op.block)]
-        if is_read_once and shape_of(tile.type) in shapes and isinstance(encoding_of(tile, module), MatrixEncoding):
-            (reader,), builder = readers, Builder(op.loc)
-            builder.replace(reader, builder.value("ttg.convert_layout", [tile], reader.result.type))
-            op.replace_with([])
 
 
 def _waves(shape: tuple[int, ...], layout: MatrixEncoding) -> tuple[int, int]:

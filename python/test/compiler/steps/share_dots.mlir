@@ -11,7 +11,9 @@
 // DIRECT: scf.for
 // DIRECT-NOT: ttg.local_alloc
 // DIRECT: ttg.convert_layout {{.*}} -> tensor<16x64xf32, #ttg.dot_op
-// DIRECT-NOT: ttg.local_load
+// DIRECT: scf.yield
+// DIRECT: tt.reshape {{.*}} -> tensor<16x1x4x16xf32
+// DIRECT: ttg.local_load {{.*}} -> tensor<16x4xf32
 
 // RUN: EXPLICIT: gfx950 explicit share_dots
 // EXPLICIT-NOT: warpsPerCTA = [1, 4]
