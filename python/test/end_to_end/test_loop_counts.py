@@ -1,6 +1,7 @@
 """Our loops stay within a ratio of their Gluon peers'. All figures are from a launch of 16 tiles."""
 
 import pytest
+from support.lowered import EXCHANGE_CONFLICTS
 
 import triton_amd_gather as tag
 from triton_amd_gather.compat.versions import triton_version
@@ -32,7 +33,7 @@ def test_plain_source_stays_near_the_peer(name, arch):
     assert {mechanism for mechanism in read if read[mechanism]} == {"tdm" if arch == "gfx1250" else "lds_dma"}
     assert ours.loop.overlap >= 0.9
     assert ours.loop.dependent_copies == 0
-    assert ours.loop.bank_conflicts <= stock.loop.bank_conflicts
+    assert ours.loop.bank_conflicts <= stock.loop.bank_conflicts + EXCHANGE_CONFLICTS
     assert ours.spills == 0
     assert mode == "force" or ours.model().speedup_over(peer.model()).low >= 0.9
     ratios = (

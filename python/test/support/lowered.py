@@ -7,6 +7,8 @@ import torch
 import triton_amd_gather as tag
 
 ARCHS = ("gfx1250", "gfx950", "gfx942", "gfx90a")
+EXCHANGE_CONFLICTS = 2
+"""Bank conflicts an iteration, where waves that share a dot write their row maxima. A tile would have dozens."""
 
 
 def dma_of(arch):

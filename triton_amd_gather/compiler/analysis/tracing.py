@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -119,20 +118,13 @@ class Tracer:
         condition = self.element(access.mask, at) if access.mask else a.TRUE
         return Read(op, self.element(access.pointer, at), a.all_of(condition, self._reached(op)))
 
-    def overtaken_by(self, load: Op, writes: Iterable[Op] | None = None) -> Op | None:
-        """A write, by default in the loop, that `load` must not pass. If none, this notes what that assumes."""
-        for write in self.writes if writes is None else writes:
+    def overtaken_by(self, load: Op) -> Op | None:
+        """A write in the loop that `load` must not run ahead of. If there is none, this notes what that assumes."""
+        for write in self.writes:
             if (pairs := argument_pairs(load, write)) is None:
                 return write
             self.disjoint |= pairs
         return None
-
-    def _is_unchanged(self, load: Op) -> bool:
-        """Whether an earlier load would read the same here. In a loop, that saves a table in every iteration."""
-        if not self.effects.written_between(load, self.anchor):
-            return True
-        repeats = not For.of(self.anchor) and any(map(For.of, self.around - set(load.ancestors())))
-        return repeats and not self.overtaken_by(load, self.effects.writes)
 
     def _reached(self, op: Op) -> Expr:
         """The conditions of the branches between the anchor and `op`."""
@@ -187,7 +179,7 @@ class Tracer:
 
     def _load(self, op: Op, at: Coordinates) -> Expr:
         inside = self.anchor in op.ancestors()
-        if is_volatile(op) or not (inside or self._is_unchanged(op)):
+        if is_volatile(op) or (not inside and self.effects.written_between(op, self.anchor)):
             raise UntraceableError("a load that cannot be repeated")
         if inside and self.overtaken_by(op):
             raise UntraceableError("a load that a store in the loop may alias")

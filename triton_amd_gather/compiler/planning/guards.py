@@ -14,7 +14,7 @@ _LONGEST_STEP = 4096
 
 def guards(parts: Sequence[Ring | InPlace], options: CompileOptions) -> dict[str, list[tuple[int, int]]] | None:
     rings = [part for part in parts if isinstance(part, Ring)]
-    disjoint = sorted({pair for part in parts for pair in part.tracer.disjoint})
+    disjoint = sorted({pair for ring in rings for pair in ring.tracer.disjoint})
     # A short launch goes to stock's kernel, so that must be one which runs, and which no other loop would miss.
     may_leave = options.mode == "auto" and not options.at_any_cost and len(parts) == len(rings) == 1
     at_least = _least_argument(rings[0]) if may_leave else []

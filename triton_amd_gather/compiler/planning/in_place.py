@@ -23,8 +23,7 @@ def plan_single(function: Function, op: Op) -> InPlace | None:
     if function.options.mode == "auto" and not is_scatter(op) and not feeds_dot(op.result, function.users):
         function.decide(op, "stock", (not_ahead or cost.NO_OVERLAP).reason)
         return None
-    tracer = Tracer(op, function.effects)
-    found = function.candidate(op, tracer, by_dma=True)
+    found = function.candidate(op, Tracer(op, function.effects), by_dma=True)
     if isinstance(found, Candidate) and found.engine.stores and function.options.mode == "auto":
         found = _check_store(function, found, is_loaded=False) or found
         is_forced = True
@@ -34,7 +33,7 @@ def plan_single(function: Function, op: Op) -> InPlace | None:
             if copy.layout.bytes <= function.budget:
                 why = not_ahead.reason if not_ahead else "no loop runs ahead of it"
                 function.decide(op, copy.engine.lowering, f"{copy.engine}, not overlapped: {why}")
-                return InPlace(tracer, copy, function.effects.written_before(op))
+                return InPlace(copy, function.effects.written_before(op))
         found = function.too_large(found.bytes)
     function.decide(op, "stock", (found if isinstance(found, Refusal) else not_ahead or cost.NO_OVERLAP).reason)
     return None
@@ -57,7 +56,7 @@ def plan_relay(function: Function, site: Op) -> InPlace | None:
     copies = [lay_out([tile], function.options, compact=True)[0] for tile in (load, store)]
     for copy in copies:
         function.decide(copy.access.op, copy.engine.lowering, f"{copy.engine}, with no trip through registers")
-    return InPlace(tracer, copies[0], function.effects.written_before(pair[1]), copies[1])
+    return InPlace(copies[0], function.effects.written_before(pair[1]), copies[1])
 
 
 def _copied(function: Function, site: Op) -> tuple[Op, Op] | None:

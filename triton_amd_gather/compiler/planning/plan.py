@@ -76,7 +76,6 @@ class Ring:
 class InPlace:
     """A copy that is issued and awaited where the source has it."""
 
-    tracer: Tracer
     copy: Copy
     after_writes: bool
     onward: Copy | None = None

@@ -115,6 +115,9 @@ def shift_right(x: Expr, amount: int) -> Expr:
         return const(x.data % (1 << x.bits) >> amount, x.type) if amount else x
     if x.low >= 0 and x.high >> amount == 0:
         return const(0, x.type)
+    factor = (x.args[1].constant or 0) if x.op == "muli" and x.args[0].low >= 0 else 0
+    if factor > 0 and factor % (1 << amount) == 0 and x.args[0].high * factor < 1 << x.bits:
+        return mul(x.args[0], factor >> amount)
     rest, small = _aligned_and_small(x, amount)
     if small.constant != 0:
         return shift_right(rest, amount)

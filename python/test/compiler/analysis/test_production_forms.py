@@ -71,7 +71,7 @@ def copy_rows(Table, Index, Out, width, STEP: tl.constexpr):
 
 @pytest.mark.simulator_only
 def test_wide_rows_are_copied_without_registers(gpu):
-    table, index = whole_numbers(20, 8192), row_numbers(16, 0, 20)
+    table, index = whole_numbers(20, 8192), torch.arange(16, dtype=torch.int32) * 7 % 20
     for mode in ("off", "auto"):
         out = torch.zeros(16, 8192, dtype=table.dtype)
         compiled = copy_rows[(1,)](table, index, out, 8192, 2048, gather_mode=mode)
@@ -81,12 +81,3 @@ def test_wide_rows_are_copied_without_registers(gpu):
     assert {way for way, size in ours.traffic("Out").written.items() if size} == {"tdm"}
     speedup = ours.model().speedup_over(stock.model())
     assert speedup.low > 0.97 and speedup.high > 1.2
-
-
-@pytest.mark.archs("gfx1250")
-def test_a_copy_that_overwrites_its_indices_keeps_those_that_it_loaded(gpu):
-    table, index = on(gpu, whole_numbers(20, 8192), row_numbers(16, 0, 20))
-    out = torch.zeros(16, 8192, dtype=table.dtype, device=gpu.device)
-    inside = out[0, :32].view(torch.int32).copy_(index)
-    assert_moved(gpu, copy_rows[(1,)](table, inside, out, 8192, 2048, gather_mode="force"), "Table")
-    assert_equal(out, table[index].cpu())

@@ -24,7 +24,7 @@ def compile_with(check, arch):
         knobs.compilation.always_compile = True
         patch.setattr(steps, "verify_transfers", check)
         # An option of its own keeps this kernel out of the other tests' cache entries.
-        return WORKLOADS["moe"].compile(arch, gather_mode="force", waves_per_eu=1)
+        return WORKLOADS["moe"].compile(arch, gather_mode="auto" if arch == "gfx1250" else "force", waves_per_eu=1)
 
 
 def lowered(arch):

@@ -7,13 +7,10 @@
 // AUTO: scf.yield
 // AUTO: "tt.reduce"
 
-// RUN: DIRECT: gfx950 auto share_dots direct_exchanges
-// DIRECT: scf.for
-// DIRECT-NOT: ttg.local_alloc
-// DIRECT: ttg.convert_layout {{.*}} -> tensor<16x64xf32, #ttg.dot_op
-// DIRECT: scf.yield
+// RUN: DIRECT: gfx950 auto share_dots stock_layouts direct_exchanges
 // DIRECT: tt.reshape {{.*}} -> tensor<16x1x4x16xf32
 // DIRECT: ttg.local_load {{.*}} -> tensor<16x4xf32
+// DIRECT: ttg.local_dealloc
 
 // RUN: EXPLICIT: gfx950 explicit share_dots
 // EXPLICIT-NOT: warpsPerCTA = [1, 4]
@@ -21,11 +18,9 @@
 #a = #ttg.dot_op<{opIdx = 0, parent = #tall, kWidth = 8}>
 #b = #ttg.dot_op<{opIdx = 1, parent = #tall, kWidth = 8}>
 !sums = tensor<16xf32, #ttg.slice<{dim = 1, parent = #tall}>>
-!buffer = !ttg.memdesc<16x64xf32, #ttg.swizzled_shared<{vec = 1, perPhase = 1, maxPhase = 1, order = [0, 1]}>,
-                       #ttg.shared_memory>
 module attributes {"ttg.num-ctas" = 1 : i32, "ttg.num-warps" = 4 : i32, "ttg.threads-per-warp" = 64 : i32} {
   tt.func public @scores(%q: tensor<16x32xf16, #a>, %keys: tensor<32x64x!tt.ptr<f16>, #b>,
-                         %list: tensor<32x64x!tt.ptr<i32>, #b>, %first: !sums, %n: i32) {
+                         %list: tensor<32x64x!tt.ptr<i32>, #b>, %first: !sums, %n: i32) -> !sums {
     %zero = arith.constant 0 : i32
     %empty = arith.constant dense<0.0> : tensor<16x64xf32, #tall>
     %total = scf.for %j = %zero to %n step %n iter_args(%so_far = %first) -> !sums : i32 {
@@ -33,8 +28,6 @@ module attributes {"ttg.num-ctas" = 1 : i32, "ttg.num-warps" = 4 : i32, "ttg.thr
       %at = tt.addptr %keys, %index : tensor<32x64x!tt.ptr<f16>, #b>, tensor<32x64xi32, #b>
       %k = tt.load %at : tensor<32x64x!tt.ptr<f16>, #b>
       %s = tt.dot %q, %k, %empty : tensor<16x32xf16, #a> * tensor<32x64xf16, #b> -> tensor<16x64xf32, #tall>
-      %buffer = ttg.local_alloc %s : (tensor<16x64xf32, #tall>) -> !buffer
-      %weights = ttg.local_load %buffer : !buffer -> tensor<16x64xf32, #a>
       %sum = "tt.reduce"(%s) <{axis = 1 : i32}> ({
       ^bb0(%x: f32, %y: f32):
         %z = arith.addf %x, %y : f32
@@ -43,6 +36,6 @@ module attributes {"ttg.num-ctas" = 1 : i32, "ttg.num-warps" = 4 : i32, "ttg.thr
       %next = arith.addf %so_far, %sum : !sums
       scf.yield %next : !sums
     }
-    tt.return
+    tt.return %total : !sums
   }
 }
