@@ -6,7 +6,6 @@ from dataclasses import replace
 from ..report import Site, warn_of_fallback
 from .kernel import Kernel
 from .passes import Leg, run
-from .planning import cost
 from .prepare.marks import declined
 
 _ATTEMPTS = 3
@@ -23,7 +22,7 @@ def fit(source: Kernel) -> Kernel:
     """The best candidate for `source`, which is TTIR."""
     options, candidates = source.options, _Candidates(source)
     ours = candidates.best()
-    if ours and (options.mode == "force" or not cost.check_spills(ours.footprint, cost.NO_SPILLS, ours.spare_cycles)):
+    if ours and (options.mode == "force" or not ours.check_against(None)):
         return ours
     if not ours and not candidates.sites:
         return stock(source, [])
@@ -37,7 +36,7 @@ def fit(source: Kernel) -> Kernel:
         return rescue
     if theirs.footprint.lds_bytes > options.target.lds_bytes:
         return ours or candidates.at_any_cost() or theirs
-    if ours and (refusal := cost.check_spills(ours.footprint, theirs.footprint, ours.spare_cycles)):
+    if ours and (refusal := ours.check_against(theirs.footprint)):
         theirs.sites = [
             s if s.lowering == "stock" else replace(s, lowering="stock", reason=refusal.reason) for s in ours.sites
         ]

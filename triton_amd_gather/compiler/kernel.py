@@ -6,7 +6,9 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ..report import Site
+from .analysis.access import Refusal
 from .lowering.engines import ENGINES
+from .planning import cost
 from .planning.cost import Footprint
 from .planning.engine import CompileOptions, Copy
 from .planning.plan import InPlace, Ring
@@ -61,9 +63,9 @@ class Kernel:
         assembly, metadata = self.outputs["amdgcn"]
         return Footprint.of(assembly, metadata["shared"])
 
-    @property
-    def spare_cycles(self) -> float:
-        return min((part.spare for part in self.planned if isinstance(part, Ring)), default=0)
+    def check_against(self, stock: Footprint | None) -> Refusal | None:
+        estimates = [part.estimate for part in self.planned if isinstance(part, Ring) and part.estimate]
+        return cost.check_compiled(self.footprint, stock, estimates, self.options)
 
     def fork(self, **changes: Any) -> Kernel:
         """A copy that later steps can change without changing this one."""

@@ -168,6 +168,11 @@ class Tracer:
                 return a.add(pointer, a.mul(a.resize(offset, "i64"), element_bytes(value.type)))
             case "tt.ptr_to_int":
                 return _without_provenance(self.element(operands[0], at))
+            case "tt.split":
+                return self.element(operands[0], (*at, a.const(value.index)))
+            case "tt.join":
+                first, second = (self.element(operand, at[:-1]) for operand in operands)
+                return a.select(a.compare("eq", at[-1], 0), first, second)
             case "tt.make_range":
                 return a.add(at[0], op.integer("start"))
             case "tt.load" if at or value.block not in self.visible:

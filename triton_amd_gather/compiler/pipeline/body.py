@@ -116,7 +116,9 @@ class Body:
         self.issuing_tile()
         loads = [staged for staged in self.pipeline.staged if staged.expr.op == "load"]
         scopes = {staged: self.tile(staged.lead, clamp=staged.may_repeat) for staged in reversed(loads)}
-        vectors, indices = [s for s in loads if s.expr.data], [s for s in reversed(loads) if not s.expr.data]
+        # LLVM may touch a narrow vector early, and the wait for it then must not be one for the wide ones.
+        vectors = sorted((staged for staged in loads if staged.expr.data), key=lambda staged: staged.expr.bits)
+        indices = [staged for staged in reversed(loads) if not staged.expr.data]
         for staged in vectors * bool(indices):
             scopes[staged].prepare_load(staged.expr)
         for group in indices, vectors:

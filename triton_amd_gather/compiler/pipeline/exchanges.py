@@ -14,7 +14,7 @@ def exchange_directly(module: Module, shapes: Collection[tuple[int, ...]]) -> No
     for op in [op for op in module.op.nested() if len(op.operands) == 1 and shape_of(op.operands[0].type) in shapes]:
         if not isinstance(layout := encoding_of(op.operands[0], module), MatrixEncoding):
             continue
-        if op.name == "tt.reduce" and op.integer("axis") == 1 and layout.waves[1] > 1:
+        if op.name == "tt.reduce" and op.integer("axis") == 1 and layout.waves[-1] > 1:
             _reduce_in_one_trip(op, layout, module)
         elif op.name == "ttg.local_alloc" and len(readers := users.get(op.result, ())) == 1:
             _convert(op, readers[0])

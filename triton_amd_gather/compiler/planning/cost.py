@@ -1,15 +1,18 @@
 """The cost rule: `auto` takes our code where `estimate.py` shows a gain in some regime, and a loss in none."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 from ..analysis.access import Refusal
 from ..targets import HIT_LATENCY
 from .engine import CompileOptions
-from .estimate import SHORT_LOOP, Flow
+from .estimate import SHORT_LOOP, Flow, resident
 
 _FORCE = 'use gather_mode="force" to have it anyway, and time both'
 _LOSS, _GAIN = 0.97, 1.05
+_CLIFF = 0.9
+"""A loss that fewer workgroups must bring before stock's kernel is compiled to compare."""
 _REGIMES = {"hbm": "with HBM saturated", "latency": "in a small launch", "cached": "on cached rows"}
 
 NO_OVERLAP = Refusal(f"DMA would only add a trip through LDS, with no matrix work to overlap; {_FORCE}")
@@ -24,11 +27,6 @@ def merit(ours: Flow, stock: Flow, options: CompileOptions) -> tuple[bool, float
     """A way that loses nowhere ranks above all that do."""
     gains = speedups(ours, stock, options).values()
     return min(gains) >= _LOSS, math.prod(gains)
-
-
-def spare(ours: Flow, stock: Flow, options: CompileOptions) -> float:
-    theirs = stock.cycles(options)
-    return max(min(theirs[regime] / _LOSS - cycles for regime, cycles in ours.cycles(options).items()), 0)
 
 
 def check(ours: Flow, stock: Flow, options: CompileOptions, wins_ties: bool = False) -> Refusal | None:
@@ -46,30 +44,55 @@ class Footprint:
     """What a compiled kernel takes."""
 
     lds_bytes: int
+    vgprs: int
     spills: int
     reloads: int
     """The instructions inside loops that read a spilled register."""
 
     @classmethod
     def of(cls, assembly: str, lds_bytes: int) -> "Footprint":
-        counts = (int(rest.split(None, 1)[0]) for rest in assembly.split(".vgpr_spill_count:")[1:])
+        def count(field: str) -> int:
+            return max((int(rest.split(None, 1)[0]) for rest in assembly.split(f".{field}:")[1:]), default=0)
+
         reloads, in_loop = 0, False
         for line in assembly.splitlines():  # LLVM's comments name a block's loop, and each reload
             if line.startswith((".LBB", "; %bb.")):
                 in_loop = False
             in_loop |= "Loop" in line
             reloads += in_loop and "Folded Reload" in line
-        return cls(lds_bytes, max(counts, default=0), reloads)
+        return cls(lds_bytes, count("vgpr_count"), count("vgpr_spill_count"), reloads)
+
+    def resident(self, options: CompileOptions) -> int:
+        return max(resident(self.lds_bytes, max(self.vgprs, 1), options), 1)
 
 
-NO_SPILLS = Footprint(0, 0, 0)
+def check_compiled(
+    ours: Footprint, stock: Footprint | None, estimates: Sequence[tuple[Flow, Flow]], options: CompileOptions
+) -> Refusal | None:
+    """Whether each ring's estimate, of ours and of stock's, survives what the kernels turned out to take.
 
-
-def check_spills(ours: Footprint, stock: Footprint, spare_cycles: float) -> Refusal | None:
-    """Each reload in a loop is taken to stall it, and each spilled register to do so once in a short loop's time."""
-    if (ours.reloads - stock.reloads + (ours.spills - stock.spills) / SHORT_LOOP) * HIT_LATENCY <= spare_cycles:
+    Until stock's is compiled, it is taken to spill nothing, and to be as estimated.
+    """
+    count, spare = ours.resident(options), min((_spare(*pair, options) for pair in estimates), default=0)
+    for flow, theirs in estimates:
+        theirs = replace(theirs, resident=stock.resident(options)) if stock else theirs
+        is_crowded_out = count < min(flow.resident, theirs.resident)
+        if is_crowded_out and min(speedups(replace(flow, resident=count), theirs, options).values()) < _CLIFF:
+            return Refusal(
+                f"with {ours.vgprs} VGPRs and {ours.lds_bytes} bytes of LDS, a compute unit would hold {count} of its "
+                f"workgroups, against {theirs.resident}; use a smaller tile"
+            )
+    # Each reload in a loop is taken to stall it. So do the spilled registers, four at a time, once in a short loop.
+    spills, reloads = (stock.spills, stock.reloads) if stock else (0, 0)
+    if (ours.reloads - reloads + (ours.spills - spills) / 4 / SHORT_LOOP) * HIT_LATENCY <= spare:
         return None
     return Refusal(
         f"the kernel would spill {ours.spills} VGPRs and reload {ours.reloads} values in its loops, against "
-        f"{stock.spills} and {stock.reloads}; use a smaller tile or more warps"
+        f"{spills} and {reloads}; use a smaller tile or more warps"
     )
+
+
+def _spare(ours: Flow, stock: Flow, options: CompileOptions) -> float:
+    """The cycles that an iteration could lose, and still be no slower than stock's."""
+    theirs = stock.cycles(options)
+    return max(min(theirs[regime] / _LOSS - cycles for regime, cycles in ours.cycles(options).items()), 0)

@@ -160,10 +160,14 @@ class Loop:
         return replace(flow, chain=chain, turnaround=0 if by_dma and capped else flow.turnaround)
 
     def _issue(self, tile: Candidate) -> float:
-        options = self.options
+        options, target = self.options, self.options.target
         if not tile.engine.lane_bytes:
             return _TDM_LOAD * (tile.engine.queued(tile.access, options)[1] or 0)
-        return -(-tile.bytes // (tile.engine.lane_bytes * options.threads)) * _LANE_LOAD * options.target.rates.issue
+        count = -(-tile.bytes // (tile.engine.lane_bytes * options.threads)) * _LANE_LOAD
+        # Without transposing reads, a column is read by single bytes and put together. Stock transposes as it writes.
+        if tile.access.element_bytes == 1 and tile.access.repeats == (1, 1) and not target.has_transposing_reads:
+            count += sum(2 * tile.bytes // (r.parts * target.wave_size) for r in tile.readers if not r.along_row)
+        return count * target.rates.issue
 
     def _flow(self, form: Form, issue: float, capped: int, ahead: float, resident: int, slowdown: float = 1) -> Flow:
         options, rates = self.options, self.options.target.rates

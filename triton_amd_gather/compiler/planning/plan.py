@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from ..analysis.access import RowAccess
 from ..analysis.full_tiles import FullTiles
@@ -10,6 +11,9 @@ from ..analysis.tracing import Tracer
 from ..ir import Op, Value
 from ..symbolic.expr import Expr
 from .engine import Copy
+
+if TYPE_CHECKING:
+    from .estimate import Flow
 
 
 @dataclass(frozen=True)
@@ -44,8 +48,8 @@ class Ring:
     copies: tuple[Copy, ...]
     form: Form
     after_writes: bool
-    spare: float = 0
-    """By the estimate, the cycles that an iteration could lose and still be no slower than stock's."""
+    estimate: tuple[Flow, Flow] | None = None
+    """Under `auto`: of this loop, and of stock's."""
     unmasked: Unmasked | None = None
     full_tiles: FullTiles | None = None
     first_reads: tuple[Value, ...] = ()

@@ -77,7 +77,7 @@ def fit_ring(
     # index, which in stock's loop is also a wait for its DMA.
     by_dma = [tile for tile in tiles if tile.feeds_dot and tile.engine.is_dma]
     wins_ties = any(not tile.engine.lane_bytes or tile.access.loads_indices_in_loop for tile in by_dma)
-    return Fitted(replace(ring, spare=cost.spare(flow, stock, options)), cost.check(flow, stock, options, wins_ties))
+    return Fitted(replace(ring, estimate=(flow, stock)), cost.check(flow, stock, options, wins_ties))
 
 
 def vector_loads(ring: Ring) -> list[Op]:

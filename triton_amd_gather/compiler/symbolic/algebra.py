@@ -123,8 +123,9 @@ def shift_right(x: Expr, amount: int) -> Expr:
         return shift_right(rest, amount)
     parts = terms(x)
     whole, others = ([part for part in parts if (part.zeros >= amount) == kind] for kind in (True, False))
-    if whole and others and all(part.low >= 0 for part in parts) and x.low >= 0:
-        return add(*(shift_right(total(group, x.type), amount) for group in (whole, others)))
+    if len(parts) > 1 and whole and all(part.low >= 0 for part in parts) and x.low >= 0:
+        groups = [[part] for part in whole] + [others]
+        return total((shift_right(total(group, x.type), amount) for group in groups), x.type)
     return node("shrui", x.type, (x, const(amount, x.type)))
 
 

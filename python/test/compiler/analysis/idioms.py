@@ -93,6 +93,12 @@ def along_the_reduction(T, Idx, k, n, s):
     return tl.load(rows_at(T, tl.load(Idx + k + R()), s, 0))
 
 
+@idiom("index split from pairs", lambda T, Idx, r, k, n: across(T, Idx.long()[(k + 2 * r + 1) % 96], 0))
+def split_from_pairs(T, Idx, k, n, s):
+    pairs = tl.load(Idx + (k + tl.join(2 * R(), 2 * R() + 1)) % 96)
+    return tl.load(rows_at(T, tl.split(pairs)[1], s, 0))
+
+
 @idiom("index widened to 64 bits", listed_rows)
 def widened(T, Idx, k, n, s):
     return tl.load(rows_at(T, tl.load(Idx + k + R()).to(tl.int64), s, 0))

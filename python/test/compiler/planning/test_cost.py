@@ -13,7 +13,9 @@ from support.stock_hazards import stock_hazard
 import triton_amd_gather as tag
 from triton_amd_gather.compat.versions import triton_version
 from triton_amd_gather.compiler import targets
-from triton_amd_gather.compiler.planning.cost import Footprint, check_spills
+from triton_amd_gather.compiler.planning.cost import Footprint, check_compiled
+from triton_amd_gather.compiler.planning.engine import CompileOptions
+from triton_amd_gather.compiler.planning.estimate import Flow
 from triton_amd_gather.simulator.timing import parameters
 from triton_amd_gather.workloads import SHIPPED_TILES, WORKLOADS
 
@@ -40,12 +42,27 @@ def test_a_declined_kernel_is_stocks_and_force_overrides(name, arch, options, re
     assert dma_of(arch) in {site.lowering for site in tag.explain(force)}
 
 
+def refusal_of(ours, stock, stocks_work=1000):
+    """For a loop that its own work bounds, and of which the estimate expected two workgroups on a unit."""
+    flows = tuple(Flow(0, 0, 1, work, work / 4, resident=2) for work in (1000, stocks_work))
+    refusal = check_compiled(ours, stock, [flows], CompileOptions(targets.TARGETS["gfx950"], 4, 2, "auto", (), False))
+    return refusal and refusal.reason
+
+
 def test_spills_are_declined_unless_the_gain_pays_for_them():
-    ours, stock = Footprint(65536, spills=12, reloads=2), Footprint(65536, spills=4, reloads=0)
-    assert "spill 12 VGPRs and reload 2 values in its loops, against 4 and 0" in check_spills(ours, stock, 0).reason
-    assert check_spills(ours, stock, 200) is not None
-    assert check_spills(ours, stock, 400) is None
-    assert check_spills(ours, ours, 0) is None
+    ours, stock = Footprint(65536, 256, spills=12, reloads=2), Footprint(65536, 256, spills=4, reloads=0)
+    assert "spill 12 VGPRs and reload 2 values in its loops, against 4 and 0" in refusal_of(ours, stock)
+    assert refusal_of(ours, stock, stocks_work=1200)
+    assert not refusal_of(ours, stock, stocks_work=1600)
+    assert not refusal_of(ours, ours)
+
+
+@pytest.mark.parametrize("ours", [Footprint(65536, 260, 0, 0), Footprint(90000, 128, 0, 0)])
+def test_a_kernel_that_crowds_out_a_workgroup_is_declined_unless_stocks_does_too(ours):
+    for stock in None, Footprint(65536, 256, 0, 0):
+        assert "would hold 1 of its workgroups, against 2" in refusal_of(ours, stock)
+    assert not refusal_of(ours, ours)
+    assert not refusal_of(ours, None, stocks_work=2500)
 
 
 @pytest.mark.parametrize("arch", ARCHS)
