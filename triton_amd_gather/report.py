@@ -49,7 +49,7 @@ class Sites(tuple[Site, ...]):
 
 def explain(compiled: Any) -> Sites:
     """The sites of a compiled kernel, which is what `kernel[grid](...)` and `triton.compile` return."""
-    metadata = getattr(compiled, "metadata", None)
+    metadata: Any = getattr(compiled, "metadata", None)
     if not hasattr(metadata, "target"):
         raise TypeError(
             f"compiled must be a compiled kernel, as `kernel[grid](...)` returns, not {type(compiled).__name__}"

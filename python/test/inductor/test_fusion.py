@@ -90,6 +90,7 @@ def test_forward(gpu, name):
 @pytest.mark.archs("gfx950")
 @pytest.mark.parametrize("name", quick_or_slow(list(GRAPHS)[:6], QUICK[2:3]))
 def test_backward(gpu, name):
+    tag.enable("force")  # `auto` leaves some of these short loops to stock's own DMA.
     function, make = GRAPHS[name]
     arguments = on(gpu, *make())
     assert_same(with_gradients(torch.compile(function), *arguments), with_gradients(function, *arguments))

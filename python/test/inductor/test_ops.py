@@ -131,9 +131,13 @@ def test_result_can_be_changed_in_place():
     assert_same(actual, with_gradients(lambda *a: reference(*a).relu(), x, index, w))
 
 
-@pytest.mark.parametrize("arch", DMA)
 @pytest.mark.parametrize(
-    ("m", "n"), [(4096, 1024), *(pytest.param(*sides, marks=pytest.mark.slow) for sides in ((4096, 64), (8, 1024)))]
+    ("arch", "m", "n"),
+    [
+        ("gfx1250", 4096, 1024),
+        ("gfx950", 4096, 64),  # At 128 x 128, stock's own DMA is as fast there.
+        *(pytest.param(arch, 8, 1024, marks=pytest.mark.slow) for arch in DMA),
+    ],
 )
 def test_large_tiles_keep_dma(arch, m, n):
     problem = as_problem(values(ROWS, 512), indices(m), values(n, 512).T)

@@ -32,7 +32,7 @@ def describing_arguments(
 def guarding(stock: Callable[..., None], kernel: Any, *args: Any, **kwargs: Any) -> None:
     stock(kernel, *args, **kwargs)
     if getattr(kernel.metadata, "gather_guards", None):
-        kernel.__class__ = _guarded(type(kernel))
+        kernel.__class__ = _guarded(kernel.__class__)
 
 
 @functools.cache

@@ -12,7 +12,8 @@ from .lds import plain_buffer
 def exchange_directly(module: Module, shapes: Collection[tuple[int, ...]]) -> None:
     users = module.op.users()
     for op in [op for op in module.op.nested() if len(op.operands) == 1 and shape_of(op.operands[0].type) in shapes]:
-        if not isinstance(layout := encoding_of(op.operands[0], module), MatrixEncoding):
+        layout = encoding_of(op.operands[0], module)
+        if not isinstance(layout, MatrixEncoding):
             continue
         if op.name == "tt.reduce" and op.integer("axis") == 1 and layout.waves[-1] > 1:
             _reduce_in_one_trip(op, layout, module)
