@@ -17,7 +17,7 @@ def exchange_directly(module: Module, shapes: Collection[tuple[int, ...]]) -> No
             continue
         if op.name == "tt.reduce" and op.integer("axis") == 1 and layout.waves[-1] > 1:
             _reduce_in_one_trip(op, layout, module)
-        elif op.name == "ttg.local_alloc" and len(readers := users.get(op.result, ())) == 1:
+        elif op.name == "ttg.local_alloc" and len(readers := users.get(op.result, [])) == 1:
             _convert(op, readers[0])
 
 
