@@ -17,7 +17,8 @@ from triton_amd_gather.workloads import SHIPPED_TILES, WORKLOADS
 
 ROOT = Path(__file__).parents[1]
 ARCHS = ("gfx1250", "gfx950", "gfx942")
-MAIN = {"moe": "MoE grouped GEMM", "paged_decode_p16": "paged decode attention", "sparse": "sparse attention"}
+GPUS = dict(zip(ARCHS, ("MI455", "MI350X, MI355X", "MI300X, MI325X"), strict=True))
+MAIN = {"sparse": "sparse attention", "paged_decode_p16": "paged decode attention", "moe": "16-bit MoE GEMM"}
 Rows = Iterator[Sequence[str]]
 
 
@@ -51,21 +52,14 @@ def speedups(result: Comparison) -> str:
 
 
 def headline() -> Rows:
-    yield (
-        "kernel",
-        "target",
-        "large batch (`hbm`)",
-        "small batch (`latency`)",
-        "prefill (`cached`)",
-        "instructions",
-    )
+    yield "kernel", "GPU", "large batch", "small batch", "prefill, in cache", "loop instructions"
     for name, title in MAIN.items():
         for arch in ARCHS:
             result = compared(name, arch, True)
             ours = result.ours
             cells = [f"{result.speedup(ours, each):.2f}x, {result.share_of_floor(ours, each):.0%}" for each in REGIMES]
             loop = joined(result.triple("loop_instructions")[:2], ".0f") if is_lowered(name, arch) else "stock is kept"
-            yield title * (arch == ARCHS[0]), arch, *cells, loop
+            yield title * (arch == ARCHS[0]), f"{GPUS[arch]} ({arch})", *cells, loop
 
 
 def main_cases() -> Iterator[Comparison]:
