@@ -12,11 +12,13 @@ from .plan import InPlace, Ring
 _LONGEST_STEP = 4096
 
 
-def guards(parts: Sequence[Ring | InPlace], options: CompileOptions) -> dict[str, list[tuple[int, int]]] | None:
+def guards(
+    parts: Sequence[Ring | InPlace], options: CompileOptions, stock_is_sound: bool
+) -> dict[str, list[tuple[int, int]]] | None:
     rings = [part for part in parts if isinstance(part, Ring)]
     disjoint = sorted({pair for ring in rings for pair in ring.tracer.disjoint})
-    # A short launch goes to stock's kernel, so that must be one which runs, and which no other loop would miss.
-    may_leave = options.mode == "auto" and not options.at_any_cost and len(parts) == len(rings) == 1
+    # A short launch goes to stock's kernel, so that must run, keep TDM's rules, and miss no other loop's gain.
+    may_leave = options.mode == "auto" and stock_is_sound and len(parts) == len(rings) == 1
     at_least = _least_argument(rings[0]) if may_leave else []
     return {"disjoint": disjoint, "at_least": at_least} if disjoint or at_least else None
 

@@ -18,6 +18,7 @@ class Mark:
     name: str
     kind: str
     location: str
+    is_descriptor: bool
 
 
 def place_marks(module: Module, descriptors_too: bool) -> list[Mark]:
@@ -27,7 +28,7 @@ def place_marks(module: Module, descriptors_too: bool) -> list[Mark]:
         pointer = access.pointer.op if (access := Access.of(op)) else None
         if (pointer and SITE_MARK in pointer.attributes) or (descriptors_too and op.name in DESCRIPTOR_OPS):
             kind = "gather" if op.name in ("tt.load", "tt.descriptor_gather") else "scatter"
-            marks.append(Mark(f"{SITE_MARK}.{len(marks)}", kind, location(module, op)))
+            marks.append(Mark(f"{SITE_MARK}.{len(marks)}", kind, location(module, op), op.name in DESCRIPTOR_OPS))
             op.loc = named(marks[-1].name, op.loc)
     for op in module.op.nested():
         op.attributes.pop(SITE_MARK, None)
