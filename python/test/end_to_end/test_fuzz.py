@@ -60,6 +60,9 @@ def test_our_lowering_equals_stock():
 
 
 RARE = {
+    "a descriptor's gather in a loop that runs once": Spec(
+        mode="auto", ring="early ping-pong", warps=8, form="host descriptor", row_mask="negative", column_mask="bound"
+    ),
     "zeros pending across the back edge": Spec(
         arch="gfx90a", columns=256, branch="loaded", table="over 2 GiB", row_mask="negative"
     ),
