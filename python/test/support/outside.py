@@ -1,144 +1,33 @@
 """Gather kernels that other people wrote, with small inputs and torch references.
 
-No third-party source is kept here. Each kernel is read at run time from its makers' own wheel, pinned by version and
-hash. The package is never installed or imported: only the kernel and the definitions it names are taken.
+`corpus/sources.py` reads each at run time from its makers' own wheel, so their tests carry the marker `outside`.
 
     case = CASES["vllm_fused_moe"]()
     case.kernel[case.grid](**case.kwargs)
     case.check()
 
-Tests that use these cases download wheels, so they carry the marker `outside`. Wheels and extracted kernels are kept
-in $OUTSIDE_CACHE. Data is fp16, as Triton's interpreter has no bf16 dot.
+Data is fp16, as Triton's interpreter has no bf16 dot.
 Outputs start as NaN unless the caller must zero them. KV rows that no sequence owns are NaN too, so a masked V row
 that is not zeroed fails the check.
 """
 
-import ast
-import builtins
-import hashlib
-import importlib.util
 import itertools
-import os
-import shlex
-import subprocess
-import sys
-import tempfile
-import zipfile
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from pathlib import Path
 
 import torch
 import triton
 import triton.language as tl
 
-# Wheels --------------------------------------------------------------------------------------------------------------
-
-WHEELS = {
-    "vllm": ("0.33.0", "4b6bdec4ab269990bf70d45a3c1e94c3760a27064513760193b26d6f0da883aa"),
-    "liger-kernel": ("0.8.5", "60789cd576af073ab9b192b570d2597fd0cdad489cd62fb44fb16256d43754c9"),
-}
-
-# Only Python text is read from a wheel, so every host asks for the same file.
-_PIP_DOWNLOAD = shlex.split(
-    "-m pip download --quiet --disable-pip-version-check --no-deps --only-binary :all: --python-version 3.11 "
-    "--platform manylinux_2_28_x86_64 --platform manylinux_2_34_x86_64"
-)
+from .corpus.sources import World
 
 
-class WheelUnavailableError(RuntimeError):
-    """pip could not download a wheel. A test may want to skip on this."""
-
-
-def cache_dir() -> Path:
-    path = Path(os.environ.get("OUTSIDE_CACHE") or Path(tempfile.gettempdir(), "outside-kernels"))
-    path.mkdir(mode=0o700, parents=True, exist_ok=True)
-    return path
-
-
-def wheel(package: str) -> Path:
-    """The pinned wheel of `package`, downloaded on first use."""
-    version, sha256 = WHEELS[package]
-    path = cache_dir() / f"{package}-{version}.whl"
-    if not path.exists():
-        with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-            command = [sys.executable, *_PIP_DOWNLOAD, "--dest", folder, f"{package}=={version}"]
-            pip = subprocess.run(command, capture_output=True, text=True)
-            if pip.returncode:
-                raise WheelUnavailableError(f"cannot download {package}=={version}:\n{pip.stderr}")
-            [download] = Path(folder).glob("*.whl")
-            if hashlib.sha256(download.read_bytes()).hexdigest() != sha256:
-                raise RuntimeError(f"{download.name} does not have the pinned hash")
-            download.replace(path)
-    return path
-
-
-# Taking one kernel out of a wheel ------------------------------------------------------------------------------------
-
-_HEADER = "import torch\nimport triton\nimport triton.language as tl"
-_PREDEFINED = {"torch", "triton", "tl", *dir(builtins)}
-
-
-def _bindings(statements):
-    """Yields (name, statement) for a module's top level. Of an if/else, the else branch comes last and so wins."""
-    for statement in statements:
-        if isinstance(statement, ast.If):
-            yield from _bindings(statement.body + statement.orelse)
-        elif isinstance(statement, ast.FunctionDef):
-            yield statement.name, statement
-        elif isinstance(statement, ast.ImportFrom):
-            yield from ((alias.name, statement) for alias in statement.names if not alias.asname)
-
-
-def _global_names(function):
-    nodes = list(ast.walk(function))
-    names = [node for node in nodes if isinstance(node, ast.Name)]
-    local = {node.arg for node in nodes if isinstance(node, ast.arg)}
-    local |= {node.id for node in names if isinstance(node.ctx, ast.Store)}
-    return sorted({node.id for node in names} - local - _PREDEFINED)
-
-
-def _extract(archive, module, name, found):
-    """Adds to `found` the source of `name` and of the helpers it calls, following imports within the wheel."""
-    if name in found:
-        return
-    tree = ast.parse(archive.read(module.replace(".", "/") + ".py"))
-    node = dict(_bindings(tree.body)).get(name)
-    if isinstance(node, ast.ImportFrom):
-        if node.module.split(".")[0] == "triton":
-            found[name] = f"from {node.module} import {name}"
-        else:
-            _extract(archive, node.module, name, found)
-        return
-    jit = [d for d in getattr(node, "decorator_list", ()) if ast.unparse(d).startswith("triton.jit")]
-    if not jit:
-        raise LookupError(f"{module}.{name} is not a @triton.jit function; give its value in `constants`")
-    node.decorator_list = jit
-    found[name] = ast.unparse(node)
-    for used in _global_names(node):
-        _extract(archive, module, used, found)
-
-
-def load_kernel(package: str, module: str, name: str, constants: dict[str, str] | None = None):
-    """A new JIT function for `module.name`, without its autotune and heuristics decorators.
-
-    `constants` gives source text for module-level values that the package would compute when imported.
-    """
-    found = {key: f"{key} = {value}" for key, value in (constants or {}).items()}
-    with zipfile.ZipFile(wheel(package)) as archive:
-        _extract(archive, module, name, found)
-    source = "\n\n\n".join([_HEADER, *found.values()]) + "\n"
-    path = cache_dir() / f"{name.strip('_')}_{hashlib.sha256(source.encode()).hexdigest()[:12]}.py"
-    scratch = path.with_suffix(f".{os.getpid()}")
-    scratch.write_text(source)
-    scratch.replace(path)
-    spec = importlib.util.spec_from_file_location(path.stem, path)
-    loaded = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(loaded)
-    return getattr(loaded, name)
-
-
-# Cases ---------------------------------------------------------------------------------------------------------------
+def load_kernel(module: str, name: str):
+    """A new JIT function, without its autotune and heuristics decorators."""
+    kernel = getattr(World("gfx950")[module], name)
+    while not isinstance(kernel, triton.JITFunction):
+        kernel = kernel.fn
+    return kernel
 
 
 @dataclass
@@ -271,7 +160,7 @@ def vllm_fused_moe():
         num_stages=2,
     )
     expected = _project(a.repeat_interleave(top_k, 0), b[expert]) * (expert != remote)[:, None]
-    kernel = load_kernel("vllm", "vllm.model_executor.layers.fused_moe.fused_moe", "fused_moe_kernel")
+    kernel = load_kernel("vllm.model_executor.layers.fused_moe.fused_moe", "fused_moe_kernel")
     return Case("vllm", kernel, (len(block_experts),), kwargs, {"c_ptr": expected}, ("a_ptr",))
 
 
@@ -301,7 +190,7 @@ def liger_moe_weight_grad():
     )
     groups = zip(grad.float().split(counts), x[order // top_k].float().split(counts), strict=False)
     expected = torch.stack([g.T @ rows for g, rows in groups])
-    kernel = load_kernel("liger-kernel", "liger_kernel.ops.fused_moe_kernels", "_moe_bwd_dW1_kernel")
+    kernel = load_kernel("liger_kernel.ops.fused_moe_kernels", "_moe_bwd_dW1_kernel")
     return Case("liger-kernel", kernel, (4 * hidden // 64, 1), kwargs, {"dW1_ptr": expected}, ("x_ptr",))
 
 
@@ -397,13 +286,8 @@ def vllm_unified_attention():
         USE_CAUSAL=True,
     )
     expected = torch.cat([_attend(own_q, k[own], v[own])[0] for own_q, own in zip(q.split(new), slots, strict=False)])
-    kernel = load_kernel(
-        "vllm",
-        "vllm.v1.attention.ops.triton_unified_attention",
-        "kernel_unified_attention",
-        constants={"float8_info": "torch.finfo(torch.float8_e4m3fn)"},
-    )
     grid = (len(q) // block_q + len(lengths), kv_heads)
+    kernel = load_kernel("vllm.v1.attention.ops.triton_unified_attention", "kernel_unified_attention")
     return Case("vllm", kernel, grid, kwargs, {"output_ptr": expected}, ("key_cache_ptr", "value_cache_ptr"))
 
 
@@ -447,7 +331,7 @@ def vllm_mla_decode():
     )
     partial, lse = _attend_splits(q, k, v, slots, splits, [triton.cdiv(length, splits) for length in lengths])
     reference = {"Att_Out": torch.cat([partial, lse[..., None]], dim=-1)}
-    kernel = load_kernel("vllm", "vllm.v1.attention.ops.triton_decode_attention", "_fwd_grouped_kernel_stage1")
+    kernel = load_kernel("vllm.v1.attention.ops.triton_decode_attention", "_fwd_grouped_kernel_stage1")
     return Case("vllm", kernel, (len(lengths), 1, splits), kwargs, reference, ("K_Buffer",))
 
 
@@ -468,6 +352,6 @@ def liger_embedding():
         BLOCK_SIZE_M=128,
         BLOCK_SIZE_N=128,
     )
-    kernel = load_kernel("liger-kernel", "liger_kernel.ops.experimental.embedding", "embedding_forward_kernel")
+    kernel = load_kernel("liger_kernel.ops.experimental.embedding", "embedding_forward_kernel")
     grid, reference = (triton.cdiv(tokens, 128), triton.cdiv(dim, 128)), {"output_ptr": table[ids].float()}
     return Case("liger-kernel", kernel, grid, kwargs, reference, ("embeddings_ptr",), feeds_dot=False, tolerance=0)

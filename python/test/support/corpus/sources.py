@@ -31,6 +31,7 @@ from triton.language.extra import libdevice
 AITER_COMMIT = "e4048607a535ace3a2b51ded31b1c8c2d45c0879"
 WHEELS = {  # import name: distribution, version, sha256
     "vllm": ("vllm", "0.33.0", "4b6bdec4ab269990bf70d45a3c1e94c3760a27064513760193b26d6f0da883aa"),
+    "liger_kernel": ("liger-kernel", "0.8.5", "60789cd576af073ab9b192b570d2597fd0cdad489cd62fb44fb16256d43754c9"),
     "sglang": ("sglang", "0.5.23", "00b3cd5b265ac76c64185fbb6b95424f324ddd9f428d0306b77bc9db9d859937"),
     "unsloth": ("unsloth", "2026.10.9", "feb40b99bc4f8c543a36cbd0fe6e1410d6e4ac16bd4d0c731f607adce3d63bb0"),
     "axolotl": ("axolotl", "0.21.0", "5db0468897d1f3a80fa2becc80dd4409f378ce887dcb2c98854dc70b38196391"),
@@ -67,7 +68,8 @@ def source_root(package: str) -> Path:
             with zipfile.ZipFile(wheel) as archive:
                 wanted = [n for n in archive.namelist() if n.endswith(".py") or (n.endswith(".json") and "AMD" in n)]
                 archive.extractall(Path(folder, "text"), wanted)
-            Path(folder, "text").replace(root)
+            with contextlib.suppress(OSError):  # Another test process was quicker.
+                Path(folder, "text").replace(root)
     return root
 
 
