@@ -52,12 +52,13 @@ def speedups(result: Comparison) -> str:
 
 
 def headline() -> Rows:
-    yield "kernel", "GPU", "large batch", "small batch", "prefill, in cache", "loop instructions"
+    regimes = "large batch (`hbm`)", "small batch (`latency`)", "rows in cache (`cached`)"
+    yield "kernel", "GPU", *regimes, "loop instructions"
     for name, title in MAIN.items():
         for arch in ARCHS:
             result = compared(name, arch, True)
             ours = result.ours
-            cells = [f"{result.speedup(ours, each):.2f}x, {result.share_of_floor(ours, each):.0%}" for each in REGIMES]
+            cells = [f"{result.speedup(ours, r):.2f}x, at {result.share_of_floor(ours, r):.0%}" for r in REGIMES]
             loop = joined(result.triple("loop_instructions")[:2], ".0f") if is_lowered(name, arch) else "stock is kept"
             yield title * (arch == ARCHS[0]), f"{GPUS[arch]} ({arch})", *cells, loop
 

@@ -1,7 +1,8 @@
 """Run each distinct Triton launch of a script with gather_mode "off" and "auto", and say which to use.
 
 On an AMD GPU the speed-up is measured. Elsewhere the script runs on the simulator, and the speed-up is modelled.
-The script's own results are untouched, and whatever it prints goes to standard error.
+The trials leave the script's tensors alone, but a launch that is too large to simulate is stopped early.
+Whatever the script prints goes to standard error.
 """
 
 import argparse
@@ -22,9 +23,9 @@ _TIE = 0.04  # a smaller gain or loss is within the noise of the model, and of a
 _WRONG = ("DIFFER", "auto fails")
 _ENGINES = {"tdm": "TDM", "lds_dma": "DMA to LDS", "register": "registers", "stock": "as stock"}
 _REGIMES = """\
-hbm      the grid fills the GPU, and the data comes from HBM
-latency  few workgroups, as in decoding a small batch
-cached   the data is already in cache"""
+hbm      speed-up at a large batch: the grid fills the GPU, and the data comes from HBM
+latency  at a small batch: a few workgroups wait for memory
+cached   with the data already in cache, as in prefill"""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -57,11 +58,11 @@ def run(arguments: argparse.Namespace) -> int:
     elif kernels:
         _print_report(kernels, arch, measured, unfinished)
     if exit_code:
-        hint = "Its checks of an unfinished launch's output cannot pass without --full." * bool(unfinished)
+        hint = "That is expected if it checks the output of a launch that was stopped early." * bool(unfinished)
         scripts.report_failure(arguments, exit_code, hint)
     elif not kernels:
         raise CannotRunError(f"{arguments.script} launched no Triton kernel, so there is nothing to compare")
-    return FAILED if exit_code or any(kernel["result"] in _WRONG for kernel in kernels) else OK
+    return FAILED if (exit_code and not unfinished) or any(kernel["result"] in _WRONG for kernel in kernels) else OK
 
 
 def _verdict(name: str, source: str, arch: str, launches: list[Record]) -> Record:
@@ -108,7 +109,8 @@ def _print_report(kernels: list[Record], arch: str, measured: bool, unfinished: 
         )
         for kernel in kernels
     ]
-    source = f"measured on this {arch}" if measured else f"modelled for {arch}, not measured"
+    archs = ", ".join(dict.fromkeys(kernel["arch"] for kernel in kernels))
+    source = f"measured on this {arch}" if measured else f"modelled for {archs}, not measured"
     print(f'gather_mode="auto" against "off". Speed-ups are {source}.\n')
     print_table(("kernel", "results", "rows move by", *regimes, "use"), rows, numeric=range(3, 3 + len(regimes)))
     notes = [
@@ -132,6 +134,8 @@ def _notes(launch: Record) -> list[str]:
     notes = [f"{who} failed with {error}" for who, error in launch["errors"].items()]
     if _is_sampled(launch):
         notes.append(f"a sample of {launch['workgroups_compared']:,} of {math.prod(launch['grid']):,} workgroups")
+    if launch["result"] == "close":
+        notes.append(f"close: floats differ by up to {launch['largest_difference']:.3g}, as reordered sums do")
     if launch["differing"]:
         notes.append(f"{', '.join(launch['differing'])} DIFFERS, by up to {launch['largest_difference']:.3g}")
     kept = (site for site in launch["sites"] if site["lowering"] == "stock")

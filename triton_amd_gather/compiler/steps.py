@@ -111,7 +111,7 @@ def plan(kernel: Kernel) -> bool:
     kernel.sites = marks.describe(module, (verdict for p in plans for verdict in p.verdicts), kernel.marks, marked)
     kernel.planned = [part for p in plans for part in p.parts]
     stock_is_sound = not kernel.at_any_cost and not any(mark.is_descriptor for mark in kernel.marks)
-    kernel.metadata["gather_guards"] = guards(kernel.planned, kernel.options, stock_is_sound)
+    kernel.metadata["gather_guards"] = guards(kernel.planned, module, kernel.options, stock_is_sound)
     return bool(kernel.planned)
 
 

@@ -5,6 +5,7 @@ import contextlib
 import copy
 import itertools
 import math
+import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from statistics import fmean, median
@@ -24,6 +25,10 @@ from ..simulator.session import innermost
 # In simulated instructions.
 _SAMPLE, _TUNING_SAMPLE, _MODELLED, _WHOLE_LAUNCH = 500_000, 20_000, 60_000, 5_000_000
 _TRACED, _MOST_MODELLED = 256, 4  # workgroups
+_STOPPED = (
+    "compare: {}, so it was stopped early, and the script's checks of its output will fail. --full runs it all, at "
+    "about 20 million instructions a minute."
+)
 _TIMED_RUNS = 21
 _LONGEST_POINTER_TABLE = 1 << 16
 
@@ -124,7 +129,8 @@ class OnSimulator:
         simulation.allowance = math.inf if self._full else _WHOLE_LAUNCH
         try:
             launch()
-        except TooLargeError:
+        except TooLargeError as error:
+            print(_STOPPED.format(error.args[0]), file=sys.stderr)
             return False
         finally:
             simulation.allowance = math.inf

@@ -95,7 +95,7 @@ def test_a_large_launch_is_sampled_and_says_so(compared, monkeypatch):
     monkeypatch.setattr(trials, "_WHOLE_LAUNCH", 50_000)
     status, out, err = compared(lambda: add_twice(5000), "--arch", "gfx1250")
     assert "identical (sample)" in out and "of 5,000 workgroups" in out and "modelled" in out
-    assert status == 1 and "Too large to simulate in full: add_product" in out and "--full" in err
+    assert status == 0 and "Too large to simulate in full: add_product" in out and "That is expected" in err
 
 
 def test_a_script_may_open_its_own_simulation(compared):

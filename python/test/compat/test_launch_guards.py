@@ -58,3 +58,35 @@ def test_a_loop_of_one_step_runs_stocks_kernel(gpu):
     assert_moved(gpu, compiled, "X")
     stock, short, _ = gpu.sim.launches
     assert (short.lds_bytes, short.instructions) == (stock.lds_bytes, stock.instructions)
+
+
+@triton.jit
+def scaled_gemm(X, Rows, W, Y, n, scale: tl.int64, SIZE: tl.constexpr):
+    m, k = tl.arange(0, SIZE), tl.arange(0, 64)
+    rows, total = tl.load(Rows + m), tl.zeros((SIZE, SIZE), tl.float32)
+    for start in range(0, n, 64):
+        x = tl.load(X + rows[:, None] * 128 + start + k[None, :])
+        total = tl.dot(x, tl.load(W + (start + k)[:, None] * SIZE + m[None, :]), total)
+    tl.store(Y + m[:, None] * SIZE + m[None, :], total * scale)
+
+
+def gemm_inputs(gpu, size):
+    return on(gpu, whole_numbers(99, 128), row_numbers(size, 0, 99), whole_numbers(128, size), torch.empty(size, size))
+
+
+def test_a_compiled_kernel_takes_another_value_for_an_argument_that_was_1(gpu):
+    x, rows, w, y = inputs = gemm_inputs(gpu, 32)
+    compiled = scaled_gemm.warmup(*inputs, 128, 1, 32, grid=(1,), gather_mode="force")
+    for scale in 3, 1:
+        compiled[1, 1, 1](*inputs, 128, scale, 32)
+        assert_equal(y, (scale * x[rows].double() @ w.double()).cpu())
+        assert_moved(gpu, compiled, "X")
+
+
+@pytest.mark.archs("gfx942")
+def test_a_short_launch_stays_with_ours_if_stocks_kernel_does_not_fit(gpu):
+    x, rows, w, y = inputs = gemm_inputs(gpu, 128)
+    compiled = scaled_gemm[(1,)](*inputs, 64, 2, 128, num_stages=4, gather_mode="auto")
+    assert compiled.metadata.gather_guards["at_least"]
+    assert_equal(y, (2 * x[rows, :64].double() @ w[:64].double()).cpu())
+    assert_moved(gpu, compiled, "X", "register")

@@ -253,3 +253,53 @@ def test_a_pointer_that_was_an_integer_reaches_any_storage(gpu):
     compiled = rows_of_a_peer[(1,)](*on(gpu, mine, theirs, index), out, 64, gather_mode="force")
     assert_equal(out, theirs[index[:64]].view(2, 32, 32).sum(0))
     assert_moved(gpu, compiled, "Peer")
+
+
+@triton.jit
+def recurrence(T, Idx, State, Out, n):
+    r, u = tl.arange(0, 64), tl.arange(0, 256)
+    own = tl.load(T + r[:, None] * 64 + r[None, :])
+    acc, total = tl.zeros((64, 64), tl.float32), tl.zeros((256,), tl.float32)
+    for j in range(n):
+        acc = tl.dot(tl.load(T + tl.load(Idx + j * 64 + r)[:, None] * 64 + r[None, :]), own, acc)
+        tl.debug_barrier()
+        state = tl.load(State + j * 256 + 255 - u)  # which other waves stored
+        total += state
+        tl.store(State + (j + 1) * 256 + u, state + 1)
+    tl.store(Out + u, total + tl.sum(acc))
+
+
+@pytest.mark.archs("gfx942")
+def test_a_load_stays_behind_the_users_barrier(gpu):
+    table, index = whole_numbers(99, 64), row_numbers(256, 0, 99)
+    state, out = on(gpu, torch.arange(5 * 256.0), torch.empty(256))
+    compiled = recurrence[(1,)](*on(gpu, table, index), state, out, 4, gather_mode="auto")
+    assert_equal(out, (table[index].double() @ table[:64].double()).sum() + torch.full((256,), 2 * 255 + 6))
+    assert_moved(gpu, compiled, "T", "register")
+
+
+@triton.jit
+def either(one, other):
+    return one | other
+
+
+@triton.jit
+def any_score(T, Idx, Out, n):
+    m, r = tl.arange(0, 16), tl.arange(0, 64)
+    queries = tl.load(T + m[:, None] * 64 + r[None, :])
+    acc, seen = tl.zeros((16, 64), tl.float32), tl.zeros((16,), tl.int32)
+    for j in range(0, n, 64):
+        keys = tl.load(T + tl.load(Idx + j + r)[:, None] * 64 + r[None, :])
+        scores = tl.dot(queries, keys.T)
+        seen += tl.reduce(scores > 70, 1, either)
+        acc = tl.dot(scores.to(tl.float16), keys, acc)
+    tl.store(Out + m, seen + tl.sum(acc, 1))
+
+
+@pytest.mark.archs("gfx950")
+def test_waves_that_share_a_dot_reduce_booleans(gpu):
+    table, index, out = whole_numbers(99, 64), row_numbers(128, 0, 99), torch.empty(16, device=gpu.device)
+    compiled = any_score[(1,)](*on(gpu, table, index), out, 128, gather_mode="force")
+    assert_moved(gpu, compiled, "T", but_for=table[:16].nbytes)
+    scores = table[:16].double() @ table[index].double().T
+    assert_equal(out, (scores > 70).view(16, 2, 64).any(2).sum(1) + (scores @ table[index].double()).sum(1))

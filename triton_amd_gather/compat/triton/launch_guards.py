@@ -1,9 +1,11 @@
 """Specializes a kernel on more of its launch than Triton does, under `auto` and `force`.
 
-A kernel may be compiled for the usual case: that some of its tensors share no memory, or that its loop runs more than
-once. Its own launcher checks that, and otherwise runs a second kernel that assumes less. No other kernel pays for it.
+A kernel may be compiled for the usual case: that some of its tensors share no memory, that an argument is 1, or that
+its loop runs more than once. Its own launcher checks that, and otherwise runs a second kernel that assumes less. No
+other kernel pays for it.
 """
 
+import contextlib
 import copy
 import functools
 from collections.abc import Callable
@@ -46,14 +48,24 @@ def _guarded(stock: Any) -> type:
 
 def _launch(launcher_of: Callable[[Any], Any], kernel: Any, *arguments: Any) -> None:
     guards, given = kernel.metadata.gather_guards, arguments[_LAUNCHER_ARGUMENTS:]
-    if any(given[position] < least for position, least in guards["at_least"]):
-        chosen = _variant(kernel, "off")
-    elif any(_may_overlap(given[one], given[other]) for one, other in guards["disjoint"]):
-        chosen = _variant(kernel, kernel.metadata.gather_mode)
-    else:
-        chosen = kernel
+    is_short = any(given[position] < least for position, least in guards["at_least"])
+    chosen = _stocks(launcher_of, kernel) if is_short else None
+    if chosen is None:
+        holds = all(given[position] == 1 for position in guards["ones"])
+        holds &= not any(_may_overlap(given[one], given[other]) for one, other in guards["disjoint"])
+        chosen = kernel if holds else _variant(kernel, kernel.metadata.gather_mode)
     kernel.stand_in = None if chosen is kernel else chosen
     launcher_of(chosen)(*arguments[:4], chosen.function, chosen.packed_metadata, *arguments[6:])
+
+
+def _stocks(launcher_of: Callable[[Any], Any], kernel: Any) -> Any:
+    """Stock's kernel, or None if that does not compile or does not fit. Ours is only slower."""
+    if "stocks" not in kernel.__dict__:
+        kernel.stocks = None
+        with contextlib.suppress(Exception):
+            launcher_of(stocks := _variant(kernel, "off"))
+            kernel.stocks = stocks
+    return kernel.stocks
 
 
 def _may_overlap(one: Any, other: Any) -> bool:
@@ -71,7 +83,9 @@ def _variant(kernel: Any, mode: str) -> Any:
     variants = kernel.__dict__.setdefault("variants", {})
     if mode not in variants:
         source = copy.copy(kernel.src)
-        source.attrs = {path: [fact for fact in facts if fact[0] != POSITION] for path, facts in source.attrs.items()}
+        source.attrs = {
+            path: [fact for fact in facts if fact[0] not in (POSITION, IS_ONE)] for path, facts in source.attrs.items()
+        }
         options = kernel.metadata._asdict() | {"gather_mode": mode}
         variants[mode] = triton.compile(source, target=kernel.metadata.target, options=options)
     return variants[mode]

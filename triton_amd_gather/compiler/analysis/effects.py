@@ -36,6 +36,11 @@ def may_write(op: Op) -> bool:
     return op.name not in _HARMLESS and op.name.partition(".")[0] not in _HARMLESS_DIALECTS
 
 
+def orders_loads(op: Op) -> bool:
+    """Whether a load must stay on its side of `op`. A user's barrier stands between it and other waves' stores."""
+    return any(may_write(inner) or inner.name in ("ttg.barrier", "gpu.barrier") for inner in (op, *op.nested()))
+
+
 def is_volatile(op: Op) -> bool:
     return (load := Load.of(op)) is not None and load.is_volatile
 

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from ...compat.triton.layouts import reshaped
-from ..ir import Builder, Module, Op, Value, shape_of, tensor_type
+from ..ir import Builder, Module, Op, Value, bit_width, shape_of, tensor_type
 from ..ir.encodings import MatrixEncoding, encoding_of, sliced, with_whole_rows
 from .lds import plain_buffer
 
@@ -33,7 +33,7 @@ def _reduce_in_one_trip(op: Op, layout: MatrixEncoding, module: Module) -> None:
     """Each lane reads all the waves' parts of its rows. Stock spreads them over lanes, and may take two trips."""
     (tile,), builder = op.operands, Builder(op.loc)
     (rows, columns), waves, width = shape_of(tile.type), layout.waves[1], layout.instruction[1]
-    if columns < waves * width:
+    if columns < waves * width or bit_width(tile.type) < 8:
         return
 
     def reduced(value: Value, axis: int) -> Value:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from ..analysis.consumers import is_elementwise, still_needed
-from ..analysis.effects import is_volatile, may_write
+from ..analysis.effects import is_volatile, orders_loads
 from ..ir import Op, Value, element_type
 from ..planning.plan import Ring
 from ..symbolic.expr import ITERATIONS, STEPS, Expr, walk
@@ -80,7 +80,7 @@ def finish_late(loop: Op) -> list[Op]:
     users, place = function.users(), ops.index(loop)
     later = {inner for op in ops[place + 1 :] for inner in (op, *op.nested())}
     moved = []
-    for op in itertools.takewhile(lambda op: not op.regions and not may_write(op), reversed(ops[:place])):
+    for op in itertools.takewhile(lambda op: not op.regions and not orders_loads(op), reversed(ops[:place])):
         is_plain = (op.name in _CHEAP and not is_volatile(op)) or is_elementwise(op)
         if is_plain and all(later.issuperset(users.get(result, ())) for result in op.results):
             later.add(op)
@@ -97,7 +97,7 @@ def register_loads(ring: Ring) -> list[Op]:
     needs: dict[Value, dict[Op, None] | None] = {}
     hoisted: dict[Op, None] = {}
     loop, replaced, needed = ring.loop, ring.replaced, still_needed(ring.loop, ring.accesses)
-    for op in itertools.takewhile(lambda op: not any(map(may_write, (op, *op.nested()))), loop.body.ops):
+    for op in itertools.takewhile(lambda op: not orders_loads(op), loop.body.ops):
         inputs = [needs[operand] for operand in op.operands if operand in needs]
         is_address_work = op.name in _CHEAP or (is_elementwise(op) and element_type(op.results[0].type)[0] in "i!")
         can_move = (

@@ -1,9 +1,11 @@
 """What a plan assumes of a launch. `compat/triton/launch_guards.py` checks it."""
 
 from collections.abc import Sequence
+from typing import Any
 
-from ...compat.triton.launch_guards import POSITION
-from ..ir.views import hints
+from ...compat.triton.launch_guards import IS_ONE, POSITION
+from ..ir import Module
+from ..ir.views import hints, kernel_of
 from ..symbolic import algebra as a
 from ..symbolic.expr import walk
 from .engine import CompileOptions
@@ -13,14 +15,15 @@ _LONGEST_STEP = 4096
 
 
 def guards(
-    parts: Sequence[Ring | InPlace], options: CompileOptions, stock_is_sound: bool
-) -> dict[str, list[tuple[int, int]]] | None:
+    parts: Sequence[Ring | InPlace], module: Module, options: CompileOptions, stock_is_sound: bool
+) -> dict[str, list[Any]] | None:
+    ones = [hints(arg, POSITION)[0] for arg in kernel_of(module).op.body.args if hints(arg, IS_ONE)]
     rings = [part for part in parts if isinstance(part, Ring)]
     disjoint = sorted({pair for ring in rings for pair in ring.tracer.disjoint})
     # A short launch goes to stock's kernel, so that must run, keep TDM's rules, and miss no other loop's gain.
     may_leave = options.mode == "auto" and stock_is_sound and len(parts) == len(rings) == 1
     at_least = _least_argument(rings[0]) if may_leave else []
-    return {"disjoint": disjoint, "at_least": at_least} if disjoint or at_least else None
+    return {"disjoint": disjoint, "at_least": at_least, "ones": ones} if disjoint or at_least or ones else None
 
 
 def _least_argument(ring: Ring) -> list[tuple[int, int]]:
