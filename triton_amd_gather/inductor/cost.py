@@ -15,7 +15,7 @@ from ..ops import launch
 from ..ops.launch import Tile
 from ..ops.problem import Problem
 
-# Round assumptions about a recent Instinct GPU. None is a measurement; docs/inductor.md gives the reasoning.
+# Round assumptions about a recent Instinct GPU. None is a measurement.
 _FLOPS_PER_BYTE = {2: 256, 4: 24}
 """What the matrix units do, by element size, in the time that memory moves one byte."""
 _LIBRARY_LEAD = 0.25
