@@ -162,7 +162,8 @@ def test_the_index_load_is_pipelined_too(gpu):
     run.check()
     assert_moved(gpu, run.kernel, "Kc")
     loop = gpu.sim.launches[-1].loop
-    assert (loop.overlap, loop.dependent_copies) == (1, 0)
+    # 64 KiB of LDS hold one buffer, which is refilled between the two dots.
+    assert (loop.overlap, loop.dependent_copies) == (1 if gpu.arch in ("gfx1250", "gfx950") else 0.5, 0)
 
 
 @triton.jit

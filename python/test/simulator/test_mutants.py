@@ -135,5 +135,5 @@ def test_every_mutant_is_caught_or_redundant(origin, name, arch, monkeypatch):
     loads = {copy.mechanism for copy in launch.copies if not copy.stores}
     per_lane = "asynccnt" if arch == "gfx1250" else "vmcnt"
     needed = {"tensorcnt" if mechanism == "tdm" else per_lane for mechanism in loads}
-    # A scatter's waves may each store the rows that they wrote to LDS themselves.
-    assert caught >= ({"tensorcnt"} if launch.copies and not loads else {"barrier", *needed})
+    # A scatter's waves may each store only the rows that they brought to LDS themselves.
+    assert caught >= ({"tensorcnt"} if any(copy.stores for copy in launch.copies) else {"barrier", *needed})
