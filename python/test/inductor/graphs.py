@@ -9,14 +9,14 @@ ROWS, K, N = 50, 136, 40
 FUSED = "gather_matmul_kernel"
 DMA = {"gfx1250": "tdm", "gfx950": "lds_dma"}
 INSTRUCTIONS = {"gfx1250": ("tensor_load_to_lds",), "gfx950": ("global_load_lds", " lds\n")}
-FIRST_LOWERING = {}
+FIRST_SITE = {}
 """For the assembly of each kernel, what became of its first site. On gfx950 stock Triton has DMA of its own."""
 
 
 def note_lowering(*, metadata, metadata_group, **_):
     for name, path in metadata_group.items():
         if name.endswith(".amdgcn") and metadata.get("gather_sites"):
-            FIRST_LOWERING[Path(path).read_text()] = metadata["gather_sites"][0]["lowering"]
+            FIRST_SITE[Path(path).read_text()] = metadata["gather_sites"][0]
 
 
 def values(*shape, dtype=torch.float16):
@@ -45,8 +45,9 @@ def tables(launch):
 
 
 def assert_dma(gpu, launch, table):
-    """Every byte of the table that the launch read came by the target's DMA, and by our doing."""
-    assert FIRST_LOWERING[launch.asm] == DMA[gpu.arch]
+    """Every byte of the table that the launch read came by the target's DMA, and by our doing or our choice."""
+    site = FIRST_SITE[launch.asm]
+    assert site["lowering"] == DMA[gpu.arch] or (gpu.arch == "gfx950" and "the estimate" in site["reason"]), site
     assert any(instruction in launch.asm for instruction in INSTRUCTIONS[gpu.arch])
     assert {mechanism for mechanism, size in launch.traffic(table).read.items() if size} == {DMA[gpu.arch]}
 

@@ -275,7 +275,7 @@ def test_strides_are_not_padded_behind_the_kernel(gpu):
 
     arguments = on(gpu, values(4, 1032), indices(M) % 4, values(1032, 16))
     assert_same(with_gradients(torch.compile(function), *arguments), with_gradients(function, *arguments))
-    assert_fused(gpu)
+    assert_fused(gpu, None)
 
 
 @pytest.mark.archs("gfx950")

@@ -39,6 +39,7 @@ class Environment:
     def run(self, program, *arguments, status=0, **variables):
         own = {name: value for name, value in os.environ.items() if not name.startswith(("PYTHONPATH", "TRITON_"))}
         own["TRITON_CACHE_DIR"] = str(self.folder / "cache")
+        own["PIP_CONSTRAINT"] = os.devnull  # Only our own requirements are on trial, and not a site's cap on torch.
         command = [self.folder / "bin" / program, *arguments]
         done = subprocess.run(command, cwd=self.folder, env=own | variables, capture_output=True, text=True)
         assert done.returncode == status, done.stdout + done.stderr

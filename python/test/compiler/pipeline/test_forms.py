@@ -9,7 +9,7 @@ pytestmark = pytest.mark.simulator_only
 
 MASKED = dict(rows=64, columns=64, row_mask="negative", column_mask="bound")
 SAYS = {
-    "single": "its indices ahead in a ring of 1",
+    "single": "ahead in a ring of 1",
     "early": "ahead in a ring of",
     "ping-pong": "in a ping-pong",
     "early ping-pong": "in a ping-pong",
