@@ -83,6 +83,28 @@ def test_a_compiled_kernel_takes_another_value_for_an_argument_that_was_1(gpu):
         assert_moved(gpu, compiled, "X")
 
 
+@triton.jit
+def strided_gemm(X, Rows, W, Y, n, stride):
+    m = tl.arange(0, 32)
+    rows, total = tl.load(Rows + m), tl.zeros((32, 32), tl.float32)
+    for start in range(0, n, 32):
+        x = tl.load(X + rows[:, None] * stride + start + m[None, :])
+        total = tl.dot(x, tl.load(W + (start + m)[:, None] * 32 + m[None, :]), total)
+    tl.store(Y + m[:, None] * 32 + m[None, :], total)
+
+
+@pytest.mark.archs("gfx950")
+def test_a_stride_that_is_no_multiple_of_16_aligns_rows_for_dma_while_it_is_even(gpu):
+    _, rows, w, y = gemm_inputs(gpu, 32)
+    for stride, way in (136, "lds_dma"), (131, "register"), (152, "lds_dma"):
+        [x] = on(gpu, whole_numbers(99, stride))
+        compiled = strided_gemm[(1,)](x, rows, w, y, 128, stride, gather_mode="force")
+        assert_equal(y, (x[rows, :128].double() @ w.double()).cpu())
+        assert tag.explain(compiled)[0].lowering == way.replace("register", "stock")
+        if gpu.sim:
+            assert {name for name, size in gpu.sim.launches[-1].traffic("X").read.items() if size} == {way}
+
+
 @pytest.mark.archs("gfx942")
 def test_a_short_launch_stays_with_ours_if_stocks_kernel_does_not_fit(gpu):
     x, rows, w, y = inputs = gemm_inputs(gpu, 128)

@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 from unittest import mock
 
-import triton
 from triton.compiler import CompiledKernel
 
-_LAUNCHER_ARGUMENTS = 9  # the grid, stream, function, metadata and hooks, before the kernel's own
+from .compiled import LAUNCHER_ARGUMENTS, compile_like
+
 _TUNERS = ("torch._inductor.runtime.benchmarking", "torch._inductor.autotune_process")
 
 
@@ -30,7 +30,7 @@ def watching(intercept: Interceptor, report: Callable[[Any], None] = lambda kern
     load, seen = CompiledKernel._init_handles, set()
 
     def launch(kernel: Any, launcher: Callable[..., object], *given: Any) -> object:
-        call = Call(kernel, (int(given[0]), int(given[1]), int(given[2])), given[_LAUNCHER_ARGUMENTS:])
+        call = Call(kernel, (int(given[0]), int(given[1]), int(given[2])), given[LAUNCHER_ARGUMENTS:])
         return intercept(call, lambda: launcher(*given))
 
     def report_and_load(kernel: Any) -> None:
@@ -52,11 +52,8 @@ def is_tuning() -> bool:
 
 
 def recompiled(call: Call, **changes: object) -> Any:
-    """The kernel that the same launch would get with other options. Its metadata holds them, as JSON has left them."""
-    kernel = call.kernel
-    options = {name: _frozen(value) for name, value in kernel.metadata._asdict().items()}
-    source = getattr(kernel.src, "path", None) or _specialized(call, changes)
-    return triton.compile(source, target=kernel.metadata.target, options=options | changes)
+    """The kernel that the same launch would get with other options."""
+    return compile_like(call.kernel, getattr(call.kernel.src, "path", None) or _specialized(call, changes), **changes)
 
 
 def _specialized(call: Call, changes: dict[str, object]) -> Any:
@@ -68,10 +65,6 @@ def _specialized(call: Call, changes: dict[str, object]) -> Any:
             if signature == source.signature:
                 source.attrs = attributes
     return source
-
-
-def _frozen(value: object) -> object:
-    return tuple(map(_frozen, value)) if isinstance(value, list) else value
 
 
 def constexprs(kernel: Any) -> dict[str, Any]:

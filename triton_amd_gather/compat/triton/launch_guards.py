@@ -1,8 +1,8 @@
 """Specializes a kernel on more of its launch than Triton does, under `auto` and `force`.
 
-A kernel may be compiled for the usual case: that some of its tensors share no memory, that an argument is 1, or that
-its loop runs more than once. Its own launcher checks that, and otherwise runs a second kernel that assumes less. No
-other kernel pays for it.
+A kernel may be compiled for the usual case: that some of its tensors share no memory, that a stride is 1 or
+even, or that its loop runs more than once. Its own launcher checks that, and otherwise runs a second kernel that
+assumes less. No other kernel pays for it.
 """
 
 import contextlib
@@ -11,12 +11,14 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+from .compiled import LAUNCHER_ARGUMENTS, compile_like
+
 POSITION = "amd_gather.position"
 """An attribute of a kernel's argument: its place in the launch. Only such arguments can be guarded."""
 IS_ONE = "amd_gather.is_one"
 """Another: it is 1. The JIT keys its cache on that even where an annotation keeps the compiler from being told."""
-_LAUNCHER_ARGUMENTS = 9
-"""Those that come before the kernel's own."""
+MULTIPLE = "amd_gather.multiple"
+"""Another: it is a tensor's stride, and a multiple of this. Triton notices only multiples of 16."""
 
 
 def describing_arguments(
@@ -24,9 +26,14 @@ def describing_arguments(
 ) -> Any:
     options, signature, constexprs, attributes = stock(kernel, backend, kwargs, bound, specialization, *rest)
     if getattr(options, "gather_mode", None) in ("auto", "force") and not kernel.is_gluon():
-        for position, (type, key) in enumerate(specialization[: len(bound)]):
+        # Other integers vary from launch to launch, and what is said of them would split Triton's cache on disk.
+        strides = {stride for x in bound.values() if _is_tensor(x) for stride in x.stride() if stride % 2 == 0}
+        for position, (value, (type, key)) in enumerate(zip(bound.values(), specialization, strict=False)):
             if isinstance(type, str) and type[0] in "*iu":
                 facts = [[POSITION, position], *[[IS_ONE, 1]] * (key == 1)]
+                may_align = key == "" and not kernel.params[position].do_not_specialize_on_alignment
+                if may_align and isinstance(value, int) and value in strides:
+                    facts.append([MULTIPLE, value & -value])
                 attributes[position,] = [*attributes.get((position,), ()), *facts]
     return options, signature, constexprs, attributes
 
@@ -47,11 +54,12 @@ def _guarded(stock: Any) -> type:
 
 
 def _launch(launcher_of: Callable[[Any], Any], kernel: Any, *arguments: Any) -> None:
-    guards, given = kernel.metadata.gather_guards, arguments[_LAUNCHER_ARGUMENTS:]
+    guards, given = kernel.metadata.gather_guards, arguments[LAUNCHER_ARGUMENTS:]
     is_short = any(given[position] < least for position, least in guards["at_least"])
     chosen = _stocks(launcher_of, kernel) if is_short else None
     if chosen is None:
         holds = all(given[position] == 1 for position in guards["ones"])
+        holds &= not any(given[position] % factor for position, factor in guards["multiples"])
         holds &= not any(_may_overlap(given[one], given[other]) for one, other in guards["disjoint"])
         chosen = kernel if holds else _variant(kernel, kernel.metadata.gather_mode)
     kernel.stand_in = None if chosen is kernel else chosen
@@ -68,9 +76,13 @@ def _stocks(launcher_of: Callable[[Any], Any], kernel: Any) -> Any:
     return kernel.stocks
 
 
+def _is_tensor(argument: Any) -> bool:
+    return hasattr(argument, "untyped_storage")
+
+
 def _may_overlap(one: Any, other: Any) -> bool:
     """Nothing is known of an argument that is not a torch tensor."""
-    if not (hasattr(one, "untyped_storage") and hasattr(other, "untyped_storage")):
+    if not (_is_tensor(one) and _is_tensor(other)):
         return True
     one, other = one.untyped_storage(), other.untyped_storage()
     return bool(-other.nbytes() < other.data_ptr() - one.data_ptr() < one.nbytes())
@@ -78,14 +90,10 @@ def _may_overlap(one: Any, other: Any) -> bool:
 
 def _variant(kernel: Any, mode: str) -> Any:
     """The same source in `mode`, with no argument that a guard could check."""
-    import triton
-
     variants = kernel.__dict__.setdefault("variants", {})
     if mode not in variants:
         source = copy.copy(kernel.src)
-        source.attrs = {
-            path: [fact for fact in facts if fact[0] not in (POSITION, IS_ONE)] for path, facts in source.attrs.items()
-        }
-        options = kernel.metadata._asdict() | {"gather_mode": mode}
-        variants[mode] = triton.compile(source, target=kernel.metadata.target, options=options)
+        ours = POSITION, IS_ONE, MULTIPLE
+        source.attrs = {path: [fact for fact in facts if fact[0] not in ours] for path, facts in source.attrs.items()}
+        variants[mode] = compile_like(kernel, source, gather_mode=mode)
     return variants[mode]

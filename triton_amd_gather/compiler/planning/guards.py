@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ...compat.triton.launch_guards import IS_ONE, POSITION
+from ...compat.triton.launch_guards import IS_ONE, MULTIPLE, POSITION
 from ..ir import Module
 from ..ir.views import hints, kernel_of
 from ..symbolic import algebra as a
@@ -17,13 +17,17 @@ _LONGEST_STEP = 4096
 def guards(
     parts: Sequence[Ring | InPlace], module: Module, options: CompileOptions, stock_is_sound: bool
 ) -> dict[str, list[Any]] | None:
-    ones = [hints(arg, POSITION)[0] for arg in kernel_of(module).op.body.args if hints(arg, IS_ONE)]
+    arguments = {hints(arg, POSITION)[0]: arg for arg in kernel_of(module).op.body.args if hints(arg, POSITION)}
+    ones = [position for position, arg in arguments.items() if hints(arg, IS_ONE)]
+    declared = {position: arg for position, arg in arguments.items() if hints(arg, "tt.divisibility")}
+    multiples = [(position, factor) for position, arg in declared.items() for factor in hints(arg, MULTIPLE)]
     rings = [part for part in parts if isinstance(part, Ring)]
     disjoint = sorted({pair for ring in rings for pair in ring.tracer.disjoint})
     # A short launch goes to stock's kernel, so that must run, keep TDM's rules, and miss no other loop's gain.
     may_leave = options.mode == "auto" and stock_is_sound and len(parts) == len(rings) == 1
     at_least = _least_argument(rings[0]) if may_leave else []
-    return {"disjoint": disjoint, "at_least": at_least, "ones": ones} if disjoint or at_least or ones else None
+    found: dict[str, list[Any]] = {"disjoint": disjoint, "at_least": at_least, "ones": ones, "multiples": multiples}
+    return found if any(found.values()) else None
 
 
 def _least_argument(ring: Ring) -> list[tuple[int, int]]:
