@@ -56,7 +56,9 @@ class Kernel:
         given, target = self.triton_options, target_of(self.triton_options.arch)
         assert target is not None
         engines = ENGINES[target.arch]
-        return CompileOptions(target, given.num_warps, given.num_stages, self.mode, engines, self.at_any_cost)
+        return CompileOptions(
+            target, given.num_warps, given.num_stages, self.mode, engines, self.at_any_cost, given.waves_per_eu
+        )
 
     @property
     def footprint(self) -> Footprint:

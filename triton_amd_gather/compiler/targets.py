@@ -56,6 +56,8 @@ class Target:
     vgprs: int = 512
     """The registers that the waves on one SIMD share, for each lane."""
     simd_waves: int = 8
+    granules: tuple[int, int] = (512, 8)
+    """A workgroup's LDS and a wave's registers are rounded up to these."""
     streaming_bits: int = 0
     """The cache bits of a load with the `.cg` modifier."""
 
@@ -72,7 +74,17 @@ TARGETS = {
     for target in (
         Target("gfx90a", 64, 64 * KIB, 32, (4,), _CDNA3_PHASE),
         Target("gfx942", 64, 64 * KIB, 32, (4,), _CDNA3_PHASE, streaming_bits=3),
-        Target("gfx950", 64, 160 * KIB, 64, (16, 4), _CDNA4_PHASE, has_transposing_reads=True, streaming_bits=3),
+        Target(
+            "gfx950",
+            64,
+            160 * KIB,
+            64,
+            (16, 4),
+            _CDNA4_PHASE,
+            has_transposing_reads=True,
+            granules=(1280, 8),
+            streaming_bits=3,
+        ),
         Target(
             "gfx1250",
             32,
@@ -87,6 +99,7 @@ TARGETS = {
             has_transposing_reads=True,
             vgprs=1024,
             simd_waves=16,
+            granules=(2 * KIB, 16),
         ),
     )
 }

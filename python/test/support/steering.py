@@ -25,7 +25,7 @@ def steered(ring="as planned", engine="any"):
     with contextlib.ExitStack() as stack:
         if ring in FORMS:
             stack.enter_context(mock.patch.object(rings, "forms", forms))
-            for check in ("check", "check_compiled"):
+            for check in ("check", "check_registers", "check_compiled"):
                 stack.enter_context(mock.patch.object(cost, check, return_value=None))
         for kind in ENGINES["gfx1250"] if engine == "registers" else ():
             stack.enter_context(mock.patch.object(kind, "suits", return_value=not kind.is_dma))

@@ -76,6 +76,11 @@ class RowAccess:
         return any(step_in_group(load.args[0], self.row, 2) != 0 for load in loads)
 
     @property
+    def row_mask(self) -> Expr:
+        """The mask's conditions that are the same along a row."""
+        return a.all_of(self.mask_on(ROWS), self.mask_on(0))
+
+    @property
     def kept_columns(self) -> Window | None:
         """Those that the mask keeps in any row, if they are one range."""
         return window(self.mask_on(COLUMNS), self.column)

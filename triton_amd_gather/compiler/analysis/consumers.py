@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 
 from ..ir import Module, Op, Value, bit_width, shape_of
-from ..ir.encodings import OperandEncoding, encoding_of
+from ..ir.encodings import MatrixEncoding, OperandEncoding, encoding_of
 from ..ir.views import Dot
 from .access import RowAccess
 
@@ -60,7 +60,7 @@ def wave_bytes(value: Value, module: Module, waves: int) -> int:
     """How much of a tensor one wave holds. A matrix layout may give several waves the same part."""
     shape, layout = list(shape_of(value.type)), encoding_of(value, module)
     matrix, sides = (layout.parent, [layout.side]) if isinstance(layout, OperandEncoding) else (layout, [0, 1])
-    if matrix is None or len(shape) != 2:
+    if not isinstance(matrix, MatrixEncoding) or len(shape) != 2:
         return math.prod(shape) * bit_width(value.type) // 8 // waves
     for side in sides:
         shape[side] = max(shape[side] // matrix.waves[side], matrix.instruction[side])

@@ -29,7 +29,16 @@ class OperandEncoding:
     """The elements along the reduction that a lane holds in a run."""
 
 
-Encoding = MatrixEncoding | OperandEncoding
+@dataclass(frozen=True)
+class BlockedEncoding:
+    """The layout in which stock loads a tile."""
+
+    run: tuple[int, ...]
+    """Along each dimension, the neighbouring elements that one lane holds."""
+    lanes: tuple[int, ...]
+
+
+Encoding = MatrixEncoding | OperandEncoding | BlockedEncoding
 
 
 def encoding_of(value: Value, module: Module) -> Encoding | None:
@@ -43,6 +52,8 @@ def parse_encoding(text: str) -> Encoding | None:
     name, _, body = text.partition("<{")
     fields = parse_dictionary(body[:-2])
     match name:
+        case "#ttg.blocked":
+            return BlockedEncoding(_numbers(fields["sizePerThread"]), _numbers(fields["threadsPerWarp"]))
         case "#ttg.amd_mfma":
             return MatrixEncoding(_numbers(fields["warpsPerCTA"]), _numbers(fields["instrShape"]))
         case "#ttg.amd_wmma":  # a basis for each bit of the wave's number

@@ -7,7 +7,7 @@ from ..planning.engine import CompileOptions, Copy
 from ..planning.layout import deposit, log2
 from ..symbolic import algebra as a
 from ..symbolic.code import If, Move, Repeat, Statement
-from ..symbolic.expr import COORDINATES, ITERATIONS, ROWS, STEPS, Expr, walk
+from ..symbolic.expr import COORDINATES, ITERATIONS, STEPS, Expr, walk
 from ..symbolic.linear import slope
 
 
@@ -24,10 +24,20 @@ class LaneSlice:
     lane_offset: Expr
 
 
+def movers(copy: Copy, options: CompileOptions) -> tuple[int, int]:
+    """The waves that share a tile, and the lanes of each that do.
+
+    A small tile is spread thinly: a wave with more loads than the others would wait for those of a later tile too.
+    """
+    vectors = copy.layout.data_bytes // copy.engine.lane_bytes
+    waves = min(vectors, options.waves)
+    return waves, min(vectors // waves, options.target.wave_size)
+
+
 def slices(copy: Copy, options: CompileOptions) -> list[LaneSlice]:
     """One for each instruction. A lane takes neighbouring rows, which often have one index in common."""
-    layout = copy.layout
-    column_bits, lane_bits = log2(layout.row_bytes), log2(copy.engine.lane_bytes * options.target.wave_size)
+    layout, (_, lanes) = copy.layout, movers(copy, options)
+    column_bits, lane_bits = log2(layout.row_bytes), log2(copy.engine.lane_bytes * lanes)
     # The bits of an unpadded LDS offset that are not the lane's, those that matter least to the row number first.
     free = sorted(
         range(lane_bits, log2(layout.data_bytes)),
@@ -35,7 +45,7 @@ def slices(copy: Copy, options: CompileOptions) -> list[LaneSlice]:
     )
     by_instruction = max(len(free) - log2(options.waves), 0)
     wave = deposit(options.wave, tuple(free[by_instruction:]))
-    lane = a.mul(a.low_bits(options.lane, log2(layout.data_bytes // copy.engine.lane_bytes)), copy.engine.lane_bytes)
+    lane = a.mul(a.low_bits(options.lane, log2(lanes)), copy.engine.lane_bytes)
     found, element_bits = [], log2(layout.element_bytes)
     for number in range(1 << by_instruction):
         instruction = deposit(a.const(number), tuple(free[:by_instruction]))
@@ -108,7 +118,7 @@ def without_cut_vectors(copy: Copy, parts: list[LaneSlice], lds: Expr) -> tuple[
     access, size = copy.access, copy.access.element_bytes
     count, kept = copy.engine.lane_bytes // size, access.kept_columns
     assert kept is not None, "planning admits only a column bound"
-    rows, cut = a.all_of(access.mask_on(ROWS), access.mask_on(0)), a.binary("andi", kept.end, -count)
+    rows, cut = access.row_mask, a.binary("andi", kept.end, -count)
     holders = replace(access, mask=a.all_of(rows, a.compare("eq", access.column, cut)))
     element, left = a.variable("element", STEPS, count - 2), a.low_bits(kept.end, log2(count))
     skipped = a.mul(element, size)

@@ -5,19 +5,21 @@ On gfx9 a wave's lanes write consecutive LDS slots, so the layout is folded into
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from ..analysis.access import Refusal, RowAccess
 from ..planning.banks import LayoutConstraints
 from ..planning.engine import CompileOptions, Copy, Engine, Place, Violation
+from ..planning.layout import log2
 from ..symbolic import algebra as a
 from ..symbolic.code import Call, Counter, If, Statement, Transfer, calls, pointer, zero
 from ..symbolic.expr import COLUMNS, ITERATIONS, THREADS, WAVES, Expr, walk
 from ..symbolic.linear import base_and_offset, is_small, split
 from ..targets import Target
 from .addresses import BUFFER_REACH, Address, bias, buffer, lowest_base, take_apart
-from .lanes import LaneSlice, for_each, only_shrinks, slices, widest_vector, without_cut_vectors
+from .lanes import LaneSlice, for_each, movers, only_shrinks, slices, widest_vector, without_cut_vectors
 
 _OUTSIDE_LDS = 0x7FFFFFFF
 """gfx1250 drops a lane's async load to this address. Triton masks lanes the same way."""
@@ -92,8 +94,8 @@ class LoadToLds(Engine):
     def transfer(self, copy: Copy, options: CompileOptions, place: Place) -> Transfer:
         access, parts = copy.access, slices(copy, options)
         whole, finish = without_cut_vectors(copy, parts, place.lds) if self.finished_masks(copy) else (copy, [])
-        thread = a.add(a.mul(options.wave, options.target.wave_size), options.lane)
-        takes_part = a.compare("slt", thread, copy.layout.data_bytes // self.size)  # the others lie past the buffer
+        waves, lanes = movers(copy, options)
+        takes_part = a.all_of(a.compare("slt", options.wave, waves), a.compare("slt", options.lane, lanes))
         if self.needs_no_branch(access, options):
             # A hoisted offset is a lane's in the first iteration, which is within reach only if it is valid there.
             address = take_apart(access.address, hoist=only_shrinks(access.mask))
@@ -102,7 +104,7 @@ class LoadToLds(Engine):
             issue = _by_address(whole, parts, options, place.lds, takes_part)
         counter, count = self.queued(access, options)
         if takes_part is not a.TRUE and options.target.has_buffer_to_lds:
-            issue, count = [If(takes_part, issue)], 0
+            issue, count = [If(takes_part, issue)], count if waves == options.waves else 0
         return Transfer(issue, [If(takes_part, finish)] if finish else [], counter, count or 0)
 
     def violations(self, copy: Copy, transfer: Transfer, options: CompileOptions) -> Iterator[Violation]:
@@ -159,7 +161,7 @@ def _check_sizes(loads: Sequence[LaneLoad], copy: Copy, options: CompileOptions)
         widest = min(widest, layout.piece if layout.phases > 1 else size)
         if size > widest:
             yield Violation("vector width", f"{size} bytes a lane", f"at most {widest}, which move as one")
-        lanes = min(options.threads, layout.data_bytes // size)
+        lanes = math.prod(movers(copy, options))
         if len(loads) * lanes * size != access.rows * access.row_bytes:
             found = f"[{len(loads)} loads, {lanes} lanes, {size} bytes]"
             yield Violation("lane share", found, f"the tile's [{access.rows} rows, {access.row_bytes} bytes]")
@@ -167,12 +169,12 @@ def _check_sizes(loads: Sequence[LaneLoad], copy: Copy, options: CompileOptions)
 
 def _check_destinations(loads: Sequence[LaneLoad], copy: Copy, options: CompileOptions) -> Iterator[Violation]:
     """Each bit of a thread's number acts on its own, so the threads with one bit set stand for all."""
-    layout, target = copy.layout, options.target
+    layout, target, (waves, lanes) = copy.layout, options.target, movers(copy, options)
+    threads = 0, *(1 << bit for bit in range(log2(lanes))), *(target.wave_size << bit for bit in range(log2(waves)))
     for number, load in enumerate(loads):
         if target.has_buffer_to_lds and load.part.wave_offset.deps & THREADS:
             yield Violation("wave-uniform LDS base", "one for each lane", "one for the wave: only lane 0's counts")
-        lanes = min(options.threads, layout.data_bytes // load.size)
-        for thread in (0, *(1 << bit for bit in range(lanes.bit_length() - 1) if number == 0)):
+        for thread in threads if number == 0 else (0,):
             part = load.part
             parts = (part.row, part.column, part.byte, part.wave_offset, part.lane_offset)
             row, column, byte, base, slot = (_in_thread(x, thread, target.wave_size) for x in parts)

@@ -1,5 +1,7 @@
 """LDS buffers. Triton allocates them and reads tiles out of them; our own code needs only their addresses."""
 
+from collections.abc import Iterator
+
 from ...compat.triton.layouts import reshaped
 from ..analysis.consumers import Users, only_rearranges
 from ..ir import Block, Builder, Module, Op, Value, tensor_type
@@ -123,11 +125,20 @@ def _read(op: Op, copy: Copy, tile: Value, column_axis: int, users: Users, modul
     if op.name == "tt.trans":
         column_axis = 1 - column_axis
         tile = builder.value("ttg.memdesc_trans", [tile], tile_type(copy, column_axis), order="array<i32: 1, 0>")
-    followers = [user for user in users.get(op.result, ()) if user.block is op.block and only_rearranges(user)]
+    followers = [user for user in _rearrangers(op.result, users) if user.block is op.block]
     repeats = copy.access.repeats[:: 1 if column_axis == copy.access.column_axis else -1]
     builder.replace(op, _local_load(builder, tile, op.result.type, repeats, module))
     for follower in followers:
         _read(follower, copy, tile, column_axis, users, module)
+
+
+def _rearrangers(value: Value, users: Users) -> Iterator[Op]:
+    """Stock changes the layout of a dot's scales through a buffer of their own."""
+    for user in users.get(value, ()):
+        if user.name == "ttg.local_alloc":
+            yield from (read for read in users.get(user.result, ()) if read.name == "ttg.local_load")
+        elif only_rearranges(user):
+            yield user
 
 
 def _local_load(builder: Builder, tile: Value, type: str, repeats: tuple[int, ...], module: Module) -> Value:

@@ -92,7 +92,7 @@ def finish_late(loop: Op) -> list[Op]:
 def register_loads(ring: Ring) -> list[Op]:
     """The loads through registers that a loop keeps, with all that they need, if that can run first in the body.
 
-    On gfx9, loads complete in order: waiting for one that follows the DMA would wait for the DMA too.
+    Where loads complete in order, waiting for one that follows a prefetch would wait for the prefetch too.
     """
     needs: dict[Value, dict[Op, None] | None] = {}
     hoisted: dict[Op, None] = {}

@@ -60,10 +60,13 @@ def lower_ring(ring: Ring, options: CompileOptions, addresses: Sequence[Expr]) -
             for copy, address in zip(copies, addresses, strict=True)
         ]
 
-    # On gfx9 all loads complete in order. LLVM counts the DMA after a register load only if no branch can skip it.
-    own_loads = register_loads(ring) if in_order else []
-    fetches = any(copy.access.loads_indices_in_loop or not copy.engine.is_dma for copy in ring.copies)
-    indices_first = in_order and ring.form.distance > 1 and fetches
+    fetching = [copy for copy in ring.copies if copy.access.loads_indices_in_loop or not copy.engine.is_dma]
+    # Loads to registers complete in order, and on gfx9 DMA does with them. TDM's indices are scalars, which do not.
+    own_loads = register_loads(ring) if in_order or any(copy.engine.lane_bytes for copy in fetching) else []
+    # Behind a tile that reaches the limit in flight, an index load would stall its wave until rows arrive.
+    fills_queue = sum(copy.layout.data_bytes for copy in ring.copies) >= options.target.rates.in_flight
+    indices_first = in_order and bool(fetching) and ring.form.distance + fills_queue > 1
+    # LLVM counts the DMA after a register load only if no branch can skip it.
     by_dma = [copy for copy in ring.copies if copy.engine.is_dma]
     is_straight = all(copy.engine.needs_no_branch(copy.access, options) for copy in by_dma) and (
         bool(own_loads) or indices_first or ring.unmasked is None
@@ -96,7 +99,7 @@ def lower_ring(ring: Ring, options: CompileOptions, addresses: Sequence[Expr]) -
         finish=[statement for transfer in transfers for statement in transfer.finish],
         counts=counts,
         own_loads=own_loads,
-        is_counted=is_straight and all(transfer.count for transfer in transfers if transfer.counter),
+        is_counted=is_straight and not any(isinstance(s, If) for s in _issued(transfers)),
         is_split=is_split,
         is_staged=len(by_dma) < len(ring.copies),
         indices_first=indices_first,
@@ -105,4 +108,6 @@ def lower_ring(ring: Ring, options: CompileOptions, addresses: Sequence[Expr]) -
 
 
 def _issued(transfers: Sequence[Transfer]) -> list[Statement]:
-    return [statement for transfer in transfers for statement in transfer.issue]
+    """On gfx9 those behind a branch go last. LLVM would repeat a load between two branches for each side's lanes."""
+    ordered = sorted(transfers, key=lambda transfer: transfer.counter == "vector" and isinstance(transfer.issue[0], If))
+    return [statement for transfer in ordered for statement in transfer.issue]

@@ -1,4 +1,4 @@
-"""The cost rule: `auto` takes our code where `estimate.py` shows a gain in some regime, and a loss in none."""
+"""The cost rule: `auto` takes our code where the estimate shows a gain in some regime, and a loss in none."""
 
 import math
 from collections.abc import Sequence
@@ -7,12 +7,14 @@ from dataclasses import dataclass, replace
 from ..analysis.access import Refusal
 from ..targets import HIT_LATENCY
 from .engine import CompileOptions
-from .estimate import SHORT_LOOP, Flow, resident
+from .flow import SHORT_LOOP, Flow, most_registers, resident
 
 _FORCE = 'use gather_mode="force" to have it anyway, and time both'
 _LOSS, _GAIN = 0.97, 1.05
 _CLIFF = 0.9
 """A loss that fewer workgroups must bring before stock's kernel is compiled to compare."""
+_SPILLS = 1.15
+"""A loop whose registers are estimated at this many times the limit is not worth compiling."""
 _REGIMES = {"hbm": "with HBM saturated", "latency": "in a small launch", "cached": "on cached rows"}
 
 NO_OVERLAP = Refusal(f"DMA would only add a trip through LDS, with no matrix work to overlap; {_FORCE}")
@@ -37,6 +39,14 @@ def check(ours: Flow, stock: Flow, options: CompileOptions, wins_ties: bool = Fa
     if max(gains.values()) < _GAIN and not wins_ties:
         return Refusal(f"by the estimate, stock is as fast in every regime; {_FORCE}")
     return None
+
+
+def check_registers(registers: float, options: CompileOptions) -> Refusal | None:
+    if registers <= _SPILLS * (most := most_registers(options)):
+        return None
+    return Refusal(
+        f"the loop would need about {registers:.0f} VGPRs, and spill all beyond {most}; use a smaller tile, or {_FORCE}"
+    )
 
 
 @dataclass(frozen=True)

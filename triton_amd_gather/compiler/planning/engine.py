@@ -26,6 +26,8 @@ class CompileOptions:
     """Those that the target has, the preferred ones first."""
     at_any_cost: bool = False
     """Whether `auto` leaves out its cost rule, because stock's kernel does not run."""
+    waves_per_eu: int = 0
+    """If it is not 0, a SIMD holds this many of the kernel's waves, and LLVM fits their registers to that."""
 
     @property
     def threads(self) -> int:

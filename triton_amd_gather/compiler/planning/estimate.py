@@ -1,74 +1,40 @@
-"""Estimates cycles in the timing model's three regimes, from its parameters and before any code exists.
+"""The `Flow` of a loop or a store as we would compile it.
 
-It knows four things: a unit's throughput, memory's latency, what is in flight during it, and how many workgroups fill
-each other's stalls. That ranks two ways to run one loop. It does not predict either's time closely.
+The constants are calibrated against the timing model, on the kernels of docs/performance.md.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from ..targets import SIMDS, TDM_STORE_BYTES
 from .banks import conflicts
 from .copies import Candidate
 from .demand import Demand
 from .engine import CompileOptions, Copy
+from .flow import SHORT_LOOP, Flow, resident
 from .plan import Form
 
-SHORT_LOOP = 8
-"""The iterations over which what happens only once is spread."""
-_LANE_LOAD = 4
-"""Instructions for each per-lane load: it, its address, its mask, and its place in LDS."""
-_BARRIER = 6
-"""Instructions around each barrier."""
-_TDM_LOAD = 4
-"""The vector cycles of each TDM instruction."""
-
-
-@dataclass(frozen=True)
-class Flow:
-    """One workgroup's iteration."""
-
-    bytes: int
-    capped: int
-    """Those of the bytes that count against the limit in flight."""
-    ahead: float
-    """Tiles in flight while it works."""
-    work: float
-    """Its cycles, if it is alone and memory takes no time."""
-    busiest: float
-    """Of those, the cycles of the unit that it uses most."""
-    resident: int
-    chain: int = 1
-    """The loads that a tile takes, each of which needs the one before."""
-    stalls: float = 0
-    """Latencies for which the work stands still."""
-    turnaround: float = 0
-    """From a tile's arrival to the start of the next copy."""
-
-    def cycles(self, options: CompileOptions) -> dict[str, float]:
-        rates = options.target.rates
-        return {
-            "hbm": self._cycles(rates.hbm_bytes, rates.hbm_latency, rates.in_flight, self.resident),
-            "latency": self._cycles(rates.l2_bytes, rates.hbm_latency, rates.in_flight, 1),
-            "cached": self._cycles(rates.l2_bytes, rates.l2_latency, rates.in_flight, self.resident),
-        }
-
-    def _cycles(self, bandwidth: float, latency: int, in_flight: int, resident: int) -> float:
-        stream = max(self.bytes / bandwidth, self.capped / in_flight * latency)
-        trip = max(self.chain * latency + self.bytes / bandwidth + self.turnaround, stream)
-        work = self.work + self.stalls * latency
-        alone = max(work, trip / self.ahead) if self.ahead else work + trip
-        # A workgroup starts with its indices and its first tiles, and stalls while those exceed the limit in flight.
-        start = latency * (1 + max(self.capped * self.ahead / in_flight, 1)) / SHORT_LOOP
-        # The nearer two bounds are, the more often each holds up the other.
-        return float((max(stream, self.busiest) ** 6 + (alone / resident) ** 6) ** (1 / 6)) + start / resident
-
-
-def resident(lds_bytes: float, registers: float, options: CompileOptions) -> int:
-    """How many workgroups share a compute unit. None does, if it asks too much."""
-    target = options.target
-    waves = min(target.simd_waves, target.vgprs // registers)
-    return int(min(waves * SIMDS // options.waves, target.lds_bytes // max(lds_bytes, 1)))
+LANE_LOAD = 3
+"""Instructions for each per-lane load: it, its address, and its mask or its place in LDS."""
+READ_BYTES = 1200
+"""A wave reads about this much of LDS for each address that it works out."""
+_BARRIER = 3
+"""Instructions around each barrier of a ping-pong."""
+_BUFFER = 3
+"""Instructions for each buffer after the first."""
+_BYTE_READ = 12
+"""The instructions' worth that it takes to read one byte of a column from LDS, and pack it."""
+_WRITE = 4.5
+"""How many times as long as its reading it takes to wait for a tile in registers and write it to LDS."""
+_SYNC = 0.3
+"""LDS latencies lost at a barrier."""
+_TURN = 2.5
+"""LDS latencies from a tile's arrival to the next copy. A second barrier adds one."""
+_STAGED_STALL = 2.35
+"""How many times as long a wave stands at the limit in flight, if it then has to wait for the tile itself."""
+_GROUPS = 2.4
+"""A ping-pong's barriers keep more workgroups than about this many from filling each other's stalls."""
 
 
 def store_flows(tile: Candidate, is_loaded: bool, is_matrix: bool, options: CompileOptions) -> tuple[Flow, Flow]:
@@ -83,10 +49,12 @@ def store_flows(tile: Candidate, is_loaded: bool, is_matrix: bool, options: Comp
     registers = size / (4 * options.threads) + 32
     port = loaded / rates.l2_bytes + size / TDM_STORE_BYTES
     work = port - (loaded + size) / rates.l2_bytes + 4 * rates.lds_latency + to_lds
-    ours = Flow(loaded + size, 0, 0, work, port, max(resident(size, 32, options), 1), 1 + is_loaded, stalls=1)
+    ours = Flow(loaded + size, 0, 0, work, (port,), max(resident(size, 32, options), 1), 1 + is_loaded, stalls=1)
     touched = loaded + waste * size
-    stock = Flow(loaded + size, touched, 0, 0, touched / rates.l2_bytes, max(resident(0, registers, options), 1))
-    return ours, replace(stock, chain=1 + is_loaded, stalls=is_loaded)
+    # The more rows a tile has, the more of them are repeats, which stock's loads find in the first-level cache.
+    missed = touched - int(loaded * min(tile.access.rows / 1024, 1 / 2))
+    count = max(resident(0, registers, options), 1)
+    return ours, Flow(loaded + size, missed, 0, 0, (touched / rates.l2_bytes,), count, 1 + is_loaded, stalls=is_loaded)
 
 
 @dataclass(frozen=True)
@@ -99,19 +67,22 @@ class Loop:
     left_out: int = 0
     """The matrix operands that stay out of the ring, and so lose stock's prefetch."""
 
-    @property
+    @cached_property
     def bytes(self) -> int:
         return sum(tile.bytes for tile in self.tiles)
 
-    @property
+    @cached_property
     def staged(self) -> int:
         """The bytes that go through registers."""
         return sum(tile.bytes for tile in self.tiles if not tile.engine.is_dma)
 
-    @property
+    @cached_property
     def read(self) -> float:
         """The bytes that one wave reads from LDS."""
-        return sum(t.bytes / n for t in self.tiles for n in [r.parts for r in t.readers] or [self.options.waves])
+        return sum(map(self.read_of, self.tiles))
+
+    def read_of(self, tile: Candidate) -> float:
+        return sum(tile.bytes / n for n in [r.parts for r in tile.readers] or [self.options.waves])
 
     def slowdown(self, copies: Sequence[Copy]) -> float:
         """How many times as long bank conflicts make those reads."""
@@ -120,70 +91,71 @@ class Loop:
         return 1 + extra / self.read
 
     def registers(self, form: Form) -> float:
-        options = self.options
-        held = min((1 + form.refills_early) / form.slices, 1) if form.slices else 1 if form.refills_early else 1 / 2
-        return self.demand.registers + (held * self.read + self.staged / options.waves) / (4 * options.target.wave_size)
+        """Those that hold the tile's operands, its staged bytes, and an address for each load."""
+        options, held = self.options, 1.0
+        if form.slices:
+            held = min((1 + form.refills_early) / form.slices, 1)
+        elif not form.refills_early:
+            held = (0.25 if options.waves > SIMDS and form.distance else 0.75) / max(self.demand.dots, 1)
+        tile = (held * self.read + 1.25 * self.staged / options.waves) / (4 * options.target.wave_size)
+        loads = sum(t.bytes / t.engine.lane_bytes for t in self.tiles if t.engine.lane_bytes) / options.threads
+        return self.demand.registers + tile + loads
+
+    @cached_property
+    def streams_indices(self) -> bool:
+        return any(tile.access.streams_indices for tile in self.tiles)
 
     def ours(self, form: Form, tile_bytes: int, slowdown: float) -> Flow:
-        options = self.options
-        staged = self.staged
-        capped = staged if options.target.has_tdm else self.bytes
+        options, target, staged = self.options, self.options.target, self.staged
+        capped = staged if target.has_tdm else self.bytes
         ahead = float(form.distance)
         if form.slices:  # the wait for the next tile comes in the last phase
-            ahead -= 1 - 1 / (2 * form.slices) if form.refills_early else 1 / (2 * form.slices)
-        if 4 * staged > self.bytes:  # registers hold one tile
-            ahead = 1 if 4 * staged > 3 * self.bytes else min(ahead, 1)
-        if any(tile.access.streams_indices for tile in self.tiles):  # they are loaded only one iteration before
+            ahead -= 1 - 0.85 / form.slices if form.refills_early else 1 / (2 * form.slices)
+        if 4 * staged > self.bytes or self.streams_indices:  # registers hold one tile, or its indices
             ahead = min(ahead, 1)
         scratch = self.demand.scratch * (form.distance > 0 or len(self.tiles) == 1)
         count = resident(form.depth * tile_bytes + scratch, self.registers(form), options)
-        flow = self._flow(form, sum(map(self._issue, self.tiles)), capped, ahead, count, slowdown)
-        return replace(flow, stalls=flow.stalls + self.left_out)
+        instructions = sum(map(self._instructions, self.tiles)) + _BUFFER * (form.depth - 1)
+        if form.depth > 1 and not target.has_tdm:  # each read's address moves with the buffer
+            instructions += self.read / READ_BYTES
+        flow = self.flow(form, instructions, capped, staged, slowdown * self.read)
+        if 4 * staged > 3 * self.bytes:
+            flow = replace(flow, turnaround=0, stalls=_STAGED_STALL * max(capped / target.rates.in_flight - 1, 0))
+            ahead = 1
+        return replace(flow, ahead=ahead, resident=count, stalls=flow.stalls + self.left_out)
 
-    def stocks(self, stages: int, ping_pong_slices: int) -> Flow:
-        """Stock's pipeliner takes plain loads that feed a dot: by DMA on gfx950 and gfx1250, else through registers."""
-        options, accesses = self.options, [tile.access for tile in self.tiles]
-        operands = [tile.bytes for tile in self.tiles if tile.feeds_dot]
-        is_piped = stages > 1 and operands and all(access.op.name != "tt.gather" for access in accesses)
-        in_lds = self.bytes if is_piped else max(operands, default=0)  # without a pipeline, they take turns
-        by_dma = is_piped and 16 in options.target.lane_bytes
-        buffers = stages if by_dma else max(stages - 1, 1)
-        registers = self.registers(Form(2)) + (0 if by_dma else self.bytes / (4 * options.threads))
-        count = max(resident(buffers * in_lds, registers, options), 1)
-        loads = sum(t.bytes * t.access.repeats[0] * t.access.repeats[1] / t.access.aligned_bytes for t in self.tiles)
-        issue = loads / options.threads * _LANE_LOAD * options.target.rates.issue
-        capped = 0 if by_dma and options.target.has_tdm else self.bytes
-        form = Form(buffers, not by_dma, ping_pong_slices) if ping_pong_slices else Form(1)
-        flow = self._flow(form, issue, capped, (stages - 1) * bool(is_piped), count)
-        chain = 1 + any(access.loads_indices_in_loop for access in accesses)
-        # On gfx950 it issues the next tile before it waits for this one.
-        return replace(flow, chain=chain, turnaround=0 if by_dma and capped else flow.turnaround)
-
-    def _issue(self, tile: Candidate) -> float:
-        options, target = self.options, self.options.target
-        if not tile.engine.lane_bytes:
-            return _TDM_LOAD * (tile.engine.queued(tile.access, options)[1] or 0)
-        count = -(-tile.bytes // (tile.engine.lane_bytes * options.threads)) * _LANE_LOAD
+    def _instructions(self, tile: Candidate) -> float:
+        """Those that one wave spends on a tile. TDM's are too few to count."""
+        target, width = self.options.target, tile.engine.lane_bytes
+        count: float = -(-tile.bytes // (width * self.options.threads)) * LANE_LOAD if width else 0
         # Without transposing reads, a column is read by single bytes and put together. Stock transposes as it writes.
         if tile.access.element_bytes == 1 and tile.access.repeats == (1, 1) and not target.has_transposing_reads:
-            count += sum(2 * tile.bytes // (r.parts * target.wave_size) for r in tile.readers if not r.along_row)
-        return count * target.rates.issue
+            count += sum(
+                _BYTE_READ * tile.bytes / (r.parts * target.wave_size) for r in tile.readers if not r.along_row
+            )
+        return count
 
-    def _flow(self, form: Form, issue: float, capped: int, ahead: float, resident: int, slowdown: float = 1) -> Flow:
+    def flow(self, form: Form, instructions: float, capped: int, staged: int, read: float) -> Flow:
+        """Of one workgroup with nothing ahead. The `instructions`, and the bytes `read` from LDS, are one wave's."""
         options, rates = self.options, self.options.target.rates
-        share = options.waves / SIMDS
-        matrix, vector = self.demand.matrix * max(share, 1), (self.demand.vector + issue) * max(share, 1)
-        reads = slowdown * self.read * options.waves / (4 * options.target.banks)
-        busiest = max(max(matrix, vector) * min(share, 1), reads + self.bytes / (4 * options.target.banks))
+        share, per_cycle = options.waves / SIMDS, 4 * options.target.banks
+        matrix, vector = self.demand.matrix, self.demand.vector + instructions * rates.issue
+        reads = read * options.waves / per_cycle
+        writes = _WRITE * (staged + self.demand.exchanged) / per_cycle
+        units = matrix * share, vector * share, reads + writes + bool(read) * self.bytes / per_cycle
+        matrix, vector, stored = matrix * max(share, 1), vector * max(share, 1), self.demand.stored
+        trips = max(min(self.demand.trips, SHORT_LOOP), 1)
+        flow = Flow(self.bytes + stored, capped + stored, 0, 0, units, resident=1, trips=trips)
         if slices := form.slices:
             early = [1] * (slices - 2) + [2, 0] if form.refills_early else [1] * slices
-            phases = [n * reads / slices + 2 * rates.lds_latency for n in early]
-            phases[-1 if form.refills_early else 0] += vector + self.staged / (4 * options.target.banks)
+            phases = [n * reads / slices + _SYNC * rates.lds_latency for n in early]
+            phases[-1 if form.refills_early else 0] += vector + writes
             work = sum(max(cycles, matrix / slices) + 2 * _BARRIER * rates.issue for cycles in phases)
-            return Flow(self.bytes, capped, ahead, work, max(busiest, work / 1.5), resident)
+            return replace(flow, work=work, units=(*units, work / _GROUPS))
         # Reads that need not all come first overlap the arithmetic in part.
+        exposed = reads * (1.1 if form.refills_early else 0.5 if share <= 1 else 0.85)
         barriers = 2 if form.refills_early or form.depth == 1 else 1
-        work = matrix + vector + reads / (1 if form.refills_early else 2) + barriers * rates.lds_latency
-        stalls, turnaround = max(capped / rates.in_flight - 1, 0), reads / 2 + rates.lds_latency
-        turnaround += (reads / 2 + 2 * rates.lds_latency) * form.refills_early
-        return Flow(self.bytes, capped, ahead, work, busiest, resident, stalls=stalls, turnaround=turnaround)
+        work = matrix + vector + writes + exposed + barriers * _SYNC * rates.lds_latency
+        first_reads = reads / 3 * (2 if form.refills_early else share <= 1)
+        turnaround = (_TURN + form.refills_early) * rates.lds_latency + first_reads
+        return replace(flow, work=work, stalls=0.9 * max(flow.capped / rates.in_flight - 1, 0), turnaround=turnaround)

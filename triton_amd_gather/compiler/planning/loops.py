@@ -38,8 +38,9 @@ def plan_loop(function: Function, loop: Op, gathers: list[Op]) -> Ring | None:
     legal = [c for c in found.values() if isinstance(c, Candidate)]
     own = [c for c in legal if c.access.op in gathers and c.access.op not in refusals]
     operands = [c for c in legal if c in own or c.feeds_dot]
-    # With no dot, only DMA gains. Stores would share its queue, which the estimate does not know.
-    is_bare = not any(tile.feeds_dot or (tile.engine.is_dma and not tracer.writes) for tile in own)
+    # With no dot, only DMA gains. On gfx9 stores would share its queue, which the estimate does not know.
+    is_alone = options.target.has_split_waits or not tracer.writes
+    is_bare = not any(tile.feeds_dot or (tile.engine.is_dma and is_alone) for tile in own)
     if options.mode == "auto" and is_bare:
         function.refusals |= {tile.access.op: cost.NO_OVERLAP for tile in own}
         return None

@@ -13,7 +13,7 @@ from ..symbolic.expr import Expr
 from .engine import Copy
 
 if TYPE_CHECKING:
-    from .estimate import Flow
+    from .flow import Flow
 
 
 @dataclass(frozen=True)

@@ -10,17 +10,22 @@ from ..analysis.tracing import Tracer
 from ..ir import Module, Op, Value, shape_of
 from ..ir.views import For, Load
 from ..symbolic.expr import ITERATIONS
+from ..targets import KIB, SIMDS
 from . import cost
 from .copies import Candidate, lay_out, most_in_flight
 from .demand import measure
 from .engine import CompileOptions
-from .estimate import Loop, resident
+from .estimate import Loop
+from .flow import Flow, most_registers, resident
 from .forms import forms, is_read_as_it_is, ping_pong_slices
 from .plan import Form, Ring
+from .stock import stock_flow, stock_load
 from .unmasked import plan_unmasked
 
 _EARLY_VGPRS = 64
 """The largest operand that is read ahead of the copies."""
+_CRAMMED = 1.05
+"""LLVM can still fit a loop whose registers are estimated at this many times the limit."""
 _BETTER = 1.04
 """How much a form must gain over a simpler one, as the product of its gains in the regimes."""
 
@@ -39,7 +44,7 @@ def fit_ring(
     loop, accesses = tracer.anchor, [tile.access for tile in tiles]
     stages = options.stages if (own := For(loop).stages) is None else own
     needed, is_auto = still_needed(loop, accesses), options.mode == "auto"
-    estimate = Loop(measure(loop, needed, module, options), tiles, options, left_out)
+    estimate = Loop(measure(tracer, needed, module, options), tiles, options, left_out)
     slices = ping_pong_slices(loop, accesses, needed, module, options) if is_auto else 0
     farthest = min(max(stages - 1, 2 if is_auto else 1), most_in_flight(tiles, options))
     padded, compact = (lay_out(tiles, options, compact) for compact in (False, True))
@@ -55,16 +60,24 @@ def fit_ring(
         ring = max(plain, key=lambda r: (r.depth > 1, r.form.distance > 0, r.copies is padded, r.depth), default=None)
         return Fitted(ring, None) if ring else None
 
-    # Stock has a ping-pong of its own on gfx9, unless a mask changes along K.
-    has_rival = slices > 1 and stages > 1 and not options.target.has_tdm
+    # Stock has a ping-pong of its own for large tiles that go through registers, unless a mask changes along K.
+    has_rival = slices > 1 and stages > 1 and 16 not in options.target.lane_bytes and estimate.bytes > 32 * KIB
     has_rival &= not any(access.mask.deps & ITERATIONS for access in accesses)
-    stock = estimate.stocks(stages, min(slices, 2) * has_rival)
+    users = loop.users()
+    loads = [stock_load(tile, stages, users, module, options) for tile in tiles]
+    stock = stock_flow(estimate, loads, stages, min(slices, 2) * has_rival, bool(rings and vector_loads(rings[0])))
     unpadded = estimate.slowdown(compact) / estimate.slowdown(padded)  # stock's layouts are taken to be as the padded
-    best, most = None, (False, 0.0)
-    for ring in rings:
-        slowdown = 1 if ring.copies is padded else unpadded
-        flow = estimate.ours(ring.form, ring.lds_bytes // ring.depth, slowdown)
-        if not flow.resident and (ring.form.refills_early or ring.form.slices or ring.depth > 2):
+    return _best([(ring, 1 if ring.copies is padded else unpadded) for ring in rings], estimate, stock)
+
+
+def _best(rings: Sequence[tuple[Ring, float]], estimate: Loop, stock: Flow) -> Fitted | None:
+    """Each ring comes with how much bank conflicts slow its reads."""
+    options, best, most = estimate.options, None, (False, 0.0)
+    for ring, slowdown in rings:
+        form = ring.form
+        flow = estimate.ours(form, ring.lds_bytes // ring.depth, slowdown)
+        is_crammed = not flow.resident or estimate.registers(form) > _CRAMMED * most_registers(options)
+        if is_crammed and (form.refills_early or form.slices or form.depth > 2):
             continue
         flow = replace(flow, resident=max(flow.resident, 1))
         is_safe, gain = cost.merit(flow, stock, options)
@@ -75,9 +88,10 @@ def fit_ring(
     ring, flow = best
     # Beside matrix work, the estimate gives too little for the instructions that TDM saves, and for the wait for an
     # index, which in stock's loop is also a wait for its DMA.
-    by_dma = [tile for tile in tiles if tile.feeds_dot and tile.engine.is_dma]
+    by_dma = [tile for tile in estimate.tiles if tile.feeds_dot and tile.engine.is_dma]
     wins_ties = any(not tile.engine.lane_bytes or tile.access.loads_indices_in_loop for tile in by_dma)
-    return Fitted(replace(ring, estimate=(flow, stock)), cost.check(flow, stock, options, wins_ties))
+    refusal = None if wins_ties else cost.check_registers(estimate.registers(ring.form), options)
+    return Fitted(replace(ring, estimate=(flow, stock)), refusal or cost.check(flow, stock, options, wins_ties))
 
 
 def vector_loads(ring: Ring) -> list[Op]:
@@ -108,7 +122,12 @@ def completed(ring: Ring, module: Module, options: CompileOptions) -> Ring:
 
 
 def _first_reads(ring: Ring, module: Module, options: CompileOptions) -> tuple[Value, ...]:
-    """All of the first dot's operands or none, as registers allow. Each per-lane load holds an address in one."""
+    """All of the first dot's operands or none, as registers allow. Each per-lane load holds an address in one.
+
+    Two waves on a SIMD hide each other's reads. If both read first, the matrix unit waits for both.
+    """
+    if options.waves > SIMDS:
+        return ()
     operands = first_operands(ring.loop, [copy.access.op for copy in ring.copies if is_read_as_it_is(copy.access)])
     sizes = (wave_bytes(operand, module, options.waves) for operand in operands)
     are_small = all(size <= _EARLY_VGPRS * 4 * options.target.wave_size for size in sizes)

@@ -15,7 +15,7 @@ from triton_amd_gather.compat.versions import triton_version
 from triton_amd_gather.compiler import targets
 from triton_amd_gather.compiler.planning.cost import Footprint, check_compiled
 from triton_amd_gather.compiler.planning.engine import CompileOptions
-from triton_amd_gather.compiler.planning.estimate import Flow
+from triton_amd_gather.compiler.planning.flow import Flow
 from triton_amd_gather.simulator.timing import parameters
 from triton_amd_gather.workloads import SHIPPED_TILES, WORKLOADS
 
@@ -44,7 +44,7 @@ def test_a_declined_kernel_is_stocks_and_force_overrides(name, arch, options, re
 
 def refusal_of(ours, stock, stocks_work=1000):
     """For a loop that its own work bounds, and of which the estimate expected two workgroups on a unit."""
-    flows = tuple(Flow(0, 0, 1, work, work / 4, resident=2) for work in (1000, stocks_work))
+    flows = tuple(Flow(0, 0, 1, work, (work / 4,), resident=2) for work in (1000, stocks_work))
     refusal = check_compiled(ours, stock, [flows], CompileOptions(targets.TARGETS["gfx950"], 4, 2, "auto", (), False))
     return refusal and refusal.reason
 

@@ -98,7 +98,7 @@ def if_wave_has_rows(copy: Copy, options: CompileOptions, statements: Sequence[S
 def batches(copy: Copy, options: CompileOptions, lds: Expr) -> list[Batch]:
     access, layout, rows = copy.access, copy.layout, options.rows_per_wave(copy.access)
     size = min(rows, WAVE)
-    valid = a.all_of(access.mask_on(ROWS), access.mask_on(0))
+    valid = access.row_mask
     # The first column of a row that starts late is not itself valid, and so may lie out of a 32-bit offset's reach.
     wide = columns_kept(access).start.constant != 0
     address = take_apart(access.row_address, not valid.deps & ITERATIONS, wide)

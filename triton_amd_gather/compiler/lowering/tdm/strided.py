@@ -10,7 +10,7 @@ from ...planning.engine import CompileOptions, Copy, Place
 from ...planning.layout import log2
 from ...symbolic import algebra as a
 from ...symbolic.code import VECTOR_ZERO, If, Statement, Transfer, read_lane
-from ...symbolic.expr import ITERATIONS, ROWS, Expr
+from ...symbolic.expr import ITERATIONS, Expr
 from ...symbolic.linear import difference, slope
 from ...targets import TDM_LIST_ROWS
 from ..addresses import take_apart
@@ -68,7 +68,7 @@ def _run(copy: Copy, runs: StridedRows, first: Expr, lds: Expr) -> Statement:
 
     def as_written(number: Expr) -> tuple[Expr, Expr]:
         access, at = copy.access, {copy.access.row: a.add(first, number)}
-        return a.substitute(access.row_address, at), a.substitute(a.all_of(access.mask_on(ROWS), access.mask_on(0)), at)
+        return a.substitute(access.row_address, at), a.substitute(access.row_mask, at)
 
     step = a.resize(step, "i64")
     usable = a.all_of(holds, a.compare("sge", step, 0), a.compare("eq", start, 0))
