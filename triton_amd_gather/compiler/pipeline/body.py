@@ -109,7 +109,7 @@ class Body:
         self.top.run([NO_REORDERING, priority(1)])
 
     def issue(self, step: Step) -> None:
-        self.issuing_tile().run(self.work.issue)
+        self.issuing_tile().run(self.work.late_issue if step.slice else self.work.issue)
 
     def fetch(self, step: Step) -> None:
         """A tile's addresses free the registers of its indices. New ones then load first, as they are awaited first."""

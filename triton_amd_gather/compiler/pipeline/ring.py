@@ -30,7 +30,8 @@ def build_ring(ring: Ring, options: CompileOptions, module: Module) -> list[tupl
     work = lower_ring(ring, options, addresses)
     schedule = choose_schedule(ring.form, work)
     verify_schedule(schedule)
-    staged = stage(expressions(work.issue), expressions(work.finish), schedule.distance, schedule.shown_ahead)
+    issue = [*work.issue, *work.late_issue]
+    staged = stage(expressions(issue), expressions(work.finish), schedule.distance, schedule.shown_ahead)
     pipeline = Pipeline(module, ring, work, schedule, staged, buffers, before)
 
     # A ping-pong that also holds a tile in registers has none to spare.
@@ -76,7 +77,7 @@ def _prologue(pipeline: Pipeline) -> list[Value]:
         tiles.append(before.inside(before.builder, {name: before.value(x) for name, x in bindings.items()}))
     ahead = [(tile, staged) for staged in pipeline.staged for tile in tiles[: staged.lead]]
     if not ring.after_writes:
-        for load in fixed_loads(expressions([*work.issue, *work.finish])):
+        for load in fixed_loads(expressions([*work.issue, *work.late_issue, *work.finish])):
             before.value(load)
         for tile, staged in ahead:
             if staged.is_global_load:

@@ -1,6 +1,6 @@
 """What one iteration of a ring does, and in which order: a table that `body.py` walks and `verify.py` checks."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 
 from ..planning.plan import Form
@@ -43,6 +43,7 @@ class Step:
     in_flight: int = 0
     """For a wait: how many later tiles it leaves unfinished."""
     slice: int = 0
+    """Which part of the dot, or of the copies."""
 
 
 @dataclass(frozen=True)
@@ -86,6 +87,10 @@ def _in_step(form: Form, work: Work) -> list[Step]:
         arrive, second, copies = [*arrive, _FENCE, *second, fetch, _FENCE], [], [issue]
     # Unless the tile is read at once, one barrier says both that it is whole, and that the one before is done with.
     reads = [Step(Phase.READ_ALL), Step(Phase.FIRST_DOT), _BARRIER] if form.refills_early else [Step(Phase.READ)]
+    if work.late_issue:
+        cut = copies.index(issue)
+        reads = [*copies[:cut], issue, _FENCE, *reads, _FENCE]
+        copies = [replace(issue, slice=1), *copies[cut + 1 :]]
     return [*first, *arrive, _BARRIER, *second, *reads, *copies, _FENCE, Step(Phase.COMPUTE)]
 
 
@@ -96,11 +101,10 @@ def _ping_pong(form: Form, work: Work) -> list[Step]:
     if form.refills_early:
         phases[-2:] = [phases[-2] + phases[-1], []]
     issue, fetch = Step(Phase.ISSUE, ahead), Step(Phase.FETCH, ahead)
-    copies = [fetch, issue] if work.indices_first else [issue, fetch]
+    copies = [issue] if work.is_staged else [fetch, issue] if work.indices_first else [issue, fetch]
     phases[-1 if form.refills_early else 0] += copies
     phases[-1] += [Step(Phase.WAIT, 1, in_flight=ahead - 1), Step(Phase.FINISH, 1)]
     if work.is_staged:  # Its registers are free only now.
-        phases = [[step for step in phase if step is not fetch] for phase in phases]
         phases[-1] += [_FENCE, fetch]
     turn = [_FENCE, _BARRIER, _FENCE]
     steps = [step for n, phase in enumerate(phases) for step in (*turn, *phase, *turn, Step(Phase.MULTIPLY, slice=n))]

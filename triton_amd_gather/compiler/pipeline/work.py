@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 
 from ..ir import Op
 from ..planning.engine import CompileOptions, Copy, Place
@@ -24,6 +25,8 @@ class Work:
     first_issue: Sequence[Statement]
     """Starts a tile before the loop."""
     issue: Sequence[Statement]
+    late_issue: Sequence[Statement]
+    """Starts the tile's copies that exceed the limit in flight, if the wave has LDS to read before it stalls there."""
     finish: Sequence[Statement]
     counts: Counter[code.Counter]
     """The instructions that every wave issues for a tile, at least."""
@@ -82,20 +85,21 @@ def lower_ring(ring: Ring, options: CompileOptions, addresses: Sequence[Expr]) -
         if transfer.counter:
             counts[transfer.counter] += min(transfer.count, other.count)
 
-    first_issue = issue = _issued(transfers)
-    if is_split:
-        issue = [If(IS_FULL, _issued(short), issue)]
-    elif not is_straight:
-        first_issue = issue = [If(tracer.live, issue)]
-        if ring.unmasked or has_fixed_guards(_issued(short)):
+    def in_the_loop(part: slice) -> list[Statement]:
+        issue, unmasked = _issued(transfers[part]), _issued(short[part])
+        if is_straight:
+            return [If(IS_FULL, unmasked, issue)] if is_split else issue
+        if ring.unmasked or has_fixed_guards(unmasked):
             count = ring.unmasked.count if ring.unmasked else tracer.trips
-            issue = choose_version(_issued(short), issue, tracer.iteration, count)
-        else:
-            issue = by_iteration(issue, tracer.iteration)
+            return choose_version(unmasked, [If(tracer.live, issue)], tracer.iteration, count)
+        return by_iteration([If(tracer.live, issue)], tracer.iteration)
+
+    cut = _within_the_limit(ring, options)
     return Work(
         transfers=pairs,
-        first_issue=first_issue,
-        issue=issue,
+        first_issue=_issued(transfers) if is_straight else [If(tracer.live, _issued(transfers))],
+        issue=in_the_loop(slice(cut)),
+        late_issue=in_the_loop(slice(cut, None)) if cut else [],
         finish=[statement for transfer in transfers for statement in transfer.finish],
         counts=counts,
         own_loads=own_loads,
@@ -105,6 +109,14 @@ def lower_ring(ring: Ring, options: CompileOptions, addresses: Sequence[Expr]) -
         indices_first=indices_first,
         runs_past_the_end=is_straight and bool(by_dma),
     )
+
+
+def _within_the_limit(ring: Ring, options: CompileOptions) -> int | None:
+    """How many copies start before the first reads. None, unless some should start after them."""
+    if options.target.has_tdm or not ring.first_reads or ring.form.refills_early or not ring.form.distance:
+        return None
+    sizes = accumulate(copy.layout.data_bytes * copy.engine.is_dma for copy in ring.copies)
+    return next((n for n, size in enumerate(sizes) if n and size > options.target.rates.in_flight), None)
 
 
 def _issued(transfers: Sequence[Transfer]) -> list[Statement]:

@@ -13,7 +13,7 @@ _FORCE = 'use gather_mode="force" to have it anyway, and time both'
 _LOSS, _GAIN = 0.97, 1.05
 _CLIFF = 0.9
 """A loss that fewer workgroups must bring before stock's kernel is compiled to compare."""
-_SPILLS = 1.15
+_SPILLS = 1.1
 """A loop whose registers are estimated at this many times the limit is not worth compiling."""
 _REGIMES = {"hbm": "with HBM saturated", "latency": "in a small launch", "cached": "on cached rows"}
 
@@ -28,7 +28,7 @@ def speedups(ours: Flow, stock: Flow, options: CompileOptions) -> dict[str, floa
 def merit(ours: Flow, stock: Flow, options: CompileOptions) -> tuple[bool, float]:
     """A way that loses nowhere ranks above all that do."""
     gains = speedups(ours, stock, options).values()
-    return min(gains) >= _LOSS, math.prod(gains)
+    return min(gains) >= _LOSS, math.prod(gains) * min(ours.resident / stock.resident, 1) ** 0.25
 
 
 def check(ours: Flow, stock: Flow, options: CompileOptions, wins_ties: bool = False) -> Refusal | None:
@@ -83,26 +83,23 @@ def check_compiled(
 
     Until stock's is compiled, it is taken to spill nothing, and to be as estimated.
     """
-    count, spare = ours.resident(options), min((_spare(*pair, options) for pair in estimates), default=0)
+    # Each reload in a loop is taken to stall it. So do the spilled registers, four at a time, once in a short loop.
+    spills, reloads = (stock.spills, stock.reloads) if stock else (0, 0)
+    stall = (ours.reloads - reloads + (ours.spills - spills) / 4 / SHORT_LOOP) * HIT_LATENCY
+    count, bears_spills = ours.resident(options), bool(estimates)
     for flow, theirs in estimates:
         theirs = replace(theirs, resident=stock.resident(options)) if stock else theirs
         is_crowded_out = count < min(flow.resident, theirs.resident)
-        if is_crowded_out and min(speedups(replace(flow, resident=count), theirs, options).values()) < _CLIFF:
+        flow = replace(flow, resident=min(count, flow.resident))
+        if is_crowded_out and min(speedups(flow, theirs, options).values()) < _CLIFF:
             return Refusal(
                 f"with {ours.vgprs} VGPRs and {ours.lds_bytes} bytes of LDS, a compute unit would hold {count} of its "
                 f"workgroups, against {theirs.resident}; use a smaller tile"
             )
-    # Each reload in a loop is taken to stall it. So do the spilled registers, four at a time, once in a short loop.
-    spills, reloads = (stock.spills, stock.reloads) if stock else (0, 0)
-    if (ours.reloads - reloads + (ours.spills - spills) / 4 / SHORT_LOOP) * HIT_LATENCY <= spare:
+        bears_spills &= min(speedups(replace(flow, work=flow.work + stall), theirs, options).values()) >= _LOSS
+    if stall <= 0 or bears_spills:
         return None
     return Refusal(
         f"the kernel would spill {ours.spills} VGPRs and reload {ours.reloads} values in its loops, against "
         f"{spills} and {reloads}; use a smaller tile or more warps"
     )
-
-
-def _spare(ours: Flow, stock: Flow, options: CompileOptions) -> float:
-    """The cycles that an iteration could lose, and still be no slower than stock's."""
-    theirs = stock.cycles(options)
-    return max(min(theirs[regime] / _LOSS - cycles for regime, cycles in ours.cycles(options).items()), 0)

@@ -23,6 +23,8 @@ _BARRIER = 3
 """Instructions around each barrier of a ping-pong."""
 _BUFFER = 3
 """Instructions for each buffer after the first."""
+_TILE = 4
+"""Registers for each further tile's place in LDS, its index and its mask."""
 _BYTE_READ = 12
 """The instructions' worth that it takes to read one byte of a column from LDS, and pack it."""
 _WRITE = 4.5
@@ -98,8 +100,7 @@ class Loop:
         elif not form.refills_early:
             held = (0.25 if options.waves > SIMDS and form.distance else 0.75) / max(self.demand.dots, 1)
         tile = (held * self.read + 1.25 * self.staged / options.waves) / (4 * options.target.wave_size)
-        loads = sum(t.bytes / t.engine.lane_bytes for t in self.tiles if t.engine.lane_bytes) / options.threads
-        return self.demand.registers + tile + loads
+        return self.demand.registers + tile + sum(map(self._loads, self.tiles)) + _TILE * max(len(self.tiles) - 2, 0)
 
     @cached_property
     def streams_indices(self) -> bool:
@@ -110,7 +111,7 @@ class Loop:
         capped = staged if target.has_tdm else self.bytes
         ahead = float(form.distance)
         if form.slices:  # the wait for the next tile comes in the last phase
-            ahead -= 1 - 0.85 / form.slices if form.refills_early else 1 / (2 * form.slices)
+            ahead -= 1 - 0.85 / form.slices if form.refills_early else 0.4 / form.slices
         if 4 * staged > self.bytes or self.streams_indices:  # registers hold one tile, or its indices
             ahead = min(ahead, 1)
         scratch = self.demand.scratch * (form.distance > 0 or len(self.tiles) == 1)
@@ -120,14 +121,18 @@ class Loop:
             instructions += self.read / READ_BYTES
         flow = self.flow(form, instructions, capped, staged, slowdown * self.read)
         if 4 * staged > 3 * self.bytes:
-            flow = replace(flow, turnaround=0, stalls=_STAGED_STALL * max(capped / target.rates.in_flight - 1, 0))
+            flow = replace(flow, turnaround=0, crowding=_STAGED_STALL * max(capped / target.rates.in_flight - 1, 0))
             ahead = 1
-        return replace(flow, ahead=ahead, resident=count, stalls=flow.stalls + self.left_out)
+        return replace(flow, ahead=ahead, resident=count, stalls=self.left_out)
+
+    def _loads(self, tile: Candidate) -> int:
+        """Each lane's."""
+        return -(-tile.bytes // (tile.engine.lane_bytes * self.options.threads)) if tile.engine.lane_bytes else 0
 
     def _instructions(self, tile: Candidate) -> float:
         """Those that one wave spends on a tile. TDM's are too few to count."""
-        target, width = self.options.target, tile.engine.lane_bytes
-        count: float = -(-tile.bytes // (width * self.options.threads)) * LANE_LOAD if width else 0
+        target = self.options.target
+        count: float = self._loads(tile) * LANE_LOAD
         # Without transposing reads, a column is read by single bytes and put together. Stock transposes as it writes.
         if tile.access.element_bytes == 1 and tile.access.repeats == (1, 1) and not target.has_transposing_reads:
             count += sum(
@@ -158,4 +163,8 @@ class Loop:
         work = matrix + vector + writes + exposed + barriers * _SYNC * rates.lds_latency
         first_reads = reads / 3 * (2 if form.refills_early else share <= 1)
         turnaround = (_TURN + form.refills_early) * rates.lds_latency + first_reads
-        return replace(flow, work=work, stalls=0.9 * max(flow.capped / rates.in_flight - 1, 0), turnaround=turnaround)
+        # Any excess over the limit stalls a wave, unless it has a whole tile to read from LDS meanwhile.
+        reads_meanwhile = form.depth > 1 and not form.refills_early and share <= 1 and not staged
+        is_crowded = flow.capped > rates.in_flight and not reads_meanwhile
+        crowding = 0.9 * max(flow.capped / rates.in_flight - 1, 0.5) * is_crowded
+        return replace(flow, work=work, crowding=crowding, turnaround=turnaround)

@@ -33,6 +33,8 @@ class Flow:
     """The loads that a tile takes, each of which needs the one before."""
     stalls: float = 0
     """Latencies for which the work stands still."""
+    crowding: float = 0
+    """Those for which it stands at the limit in flight, as it starts a later tile."""
     trips: int = 1
     turnaround: float = 0
     """From a tile's arrival to the start of the next copy."""
@@ -48,8 +50,8 @@ class Flow:
     def _cycles(self, bandwidth: float, latency: int, in_flight: int, resident: int) -> float:
         stream = max(self.bytes / bandwidth, self.capped / in_flight * latency)
         trip = max(self.chain * latency + self.bytes / bandwidth + self.turnaround, stream)
-        work = self.work + self.stalls * latency
-        alone = self.trips * (trip + work)
+        work = self.work + (self.stalls + self.crowding) * latency
+        alone = self.trips * (trip + self.work + self.stalls * latency)
         if ahead := min(self.ahead, self.trips):  # It also stalls while its first tiles exceed the limit in flight.
             alone = trip + work + (self.trips - 1) * _longest(work, trip / ahead)
             alone += latency * max(self.capped * ahead / in_flight - 1, 0)

@@ -23,6 +23,8 @@ class Function:
         self.verdicts: dict[Op, Verdict] = {}
         self.refusals: dict[Op, Refusal] = {}
         """Why a site is in no ring or relay."""
+        self.veto: Refusal | None = None
+        """Why no loop gets a ring."""
 
     def candidate(
         self, op: Op, tracer: Tracer, ranks: tuple[int, ...] = (2,), by_dma: bool = False

@@ -51,6 +51,8 @@ def plan_loop(function: Function, loop: Op, gathers: list[Op]) -> Ring | None:
     if not fitted or (fitted.refusal and not options.at_any_cost):
         refusal = (fitted and fitted.refusal) or function.too_large(sum(tile.bytes for tile in own))
         function.refusals |= {tile.access.op: refusal for tile in own}
+        if fitted and fitted.shares_dots:  # Without its ring it would be neither stock's loop nor the one estimated.
+            function.veto = Refusal(f"for another of the kernel's loops, {refusal.reason}")
         return None
     ring = fitted.ring
     vectors = (function.candidate(op, tracer, ranks=(1, 2)) for op in vector_loads(ring))

@@ -35,6 +35,8 @@ class Fitted:
     ring: Ring
     refusal: Refusal | None
     """Why `auto` should not take it."""
+    shares_dots: bool = False
+    """Whether the loop already differs from stock's, in that its waves share a dot."""
 
 
 def fit_ring(
@@ -91,7 +93,8 @@ def _best(rings: Sequence[tuple[Ring, float]], estimate: Loop, stock: Flow) -> F
     by_dma = [tile for tile in estimate.tiles if tile.feeds_dot and tile.engine.is_dma]
     wins_ties = any(not tile.engine.lane_bytes or tile.access.loads_indices_in_loop for tile in by_dma)
     refusal = None if wins_ties else cost.check_registers(estimate.registers(ring.form), options)
-    return Fitted(replace(ring, estimate=(flow, stock)), refusal or cost.check(flow, stock, options, wins_ties))
+    refusal = refusal or cost.check(flow, stock, options, wins_ties)
+    return Fitted(replace(ring, estimate=(flow, stock)), refusal, shares_dots=estimate.demand.sharers > 1)
 
 
 def vector_loads(ring: Ring) -> list[Op]:
