@@ -4,11 +4,13 @@ Each kernel is launched by its own project's host code. Set CORPUS_AITER as pyth
 """
 
 import argparse
+import gc
 import os
 import sys
 import tempfile
 import time
 from collections.abc import Iterable
+from unittest import mock
 
 from tables import ARCHS, ROOT, Rows, joined, publish
 
@@ -17,9 +19,11 @@ from triton_amd_gather.tooling.status import hush_triton
 sys.path.append(str(ROOT / "python/test"))
 
 from support.corpus.cases import CASES
+from support.corpus.launches import Launch
 from support.corpus.survey import Outcome, compare
 
 KERNELS = [name for name in CASES if not name.endswith("twin")]
+ROUNDS = 3
 
 
 def ratios(values: Iterable[float]) -> str:
@@ -47,22 +51,28 @@ def speed() -> Rows:
         yield f"`{name}`", *(cell(outcomes[arch]) if arch in outcomes else "-" for arch in ARCHS), twin
 
 
+def cold(launch: Launch, mode: str) -> float:
+    """The CPU seconds of a compile. The inputs and earlier kernels are kept from the garbage collector's rounds."""
+    launch.kernel.device_caches.clear()
+    gc.collect()
+    gc.freeze()
+    with tempfile.TemporaryDirectory() as cache, mock.patch.dict(os.environ, TRITON_CACHE_DIR=cache):
+        start = time.process_time()
+        launch.compile(mode)
+        return time.process_time() - start
+
+
 def compile_times() -> Rows:
-    os.environ["TRITON_CACHE_DIR"] = (cache := tempfile.TemporaryDirectory()).name
     yield "target", "stock, CPU seconds", "`auto`", "ratio", "largest ratio"
     for arch in ARCHS:
         times: dict[str, list[float]] = {}
         for name in (name for name in KERNELS if arch in CASES[name].archs):
             launch = CASES[name](arch)
-            launch.kernel.cache_key  # noqa: B018  Hashing the source is charged to neither mode.
-            for mode in ("off", "auto"):
-                start = time.process_time()
-                launch.compile(mode)
-                times.setdefault(name, []).append(time.process_time() - start)
+            rounds = [(cold(launch, "off"), cold(launch, "auto")) for _ in range(ROUNDS)]
+            times[name] = [min(each) for each in zip(*rounds, strict=True)]
         stock, ours = map(sum, zip(*times.values(), strict=True))
         ratio, worst = max((auto / off, name) for name, (off, auto) in times.items())
         yield arch, f"{stock:.0f}", f"{ours:.0f}", f"{ours / stock:.2f}", f"{ratio:.1f}, `{worst}`"
-    cache.cleanup()
 
 
 if __name__ == "__main__":

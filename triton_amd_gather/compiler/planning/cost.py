@@ -15,6 +15,8 @@ _CLIFF = 0.9
 """A loss that fewer workgroups must bring before stock's kernel is compiled to compare."""
 _SPILLS = 1.1
 """A loop whose registers are estimated at this many times the limit is not worth compiling."""
+_TDM_REGISTERS = 0.9
+"""TDM needs no address in each lane, so stock's kernel seldom takes less than this share of our registers."""
 _REGIMES = {"hbm": "with HBM saturated", "latency": "in a small launch", "cached": "on cached rows"}
 
 NO_OVERLAP = Refusal(f"DMA would only add a trip through LDS, with no matrix work to overlap; {_FORCE}")
@@ -87,8 +89,9 @@ def check_compiled(
     spills, reloads = (stock.spills, stock.reloads) if stock else (0, 0)
     stall = (ours.reloads - reloads + (ours.spills - spills) / 4 / SHORT_LOOP) * HIT_LATENCY
     count, bears_spills = ours.resident(options), bool(estimates)
+    most = max(resident(0, _TDM_REGISTERS * ours.vgprs * options.target.has_tdm, options), 1)
     for flow, theirs in estimates:
-        theirs = replace(theirs, resident=stock.resident(options)) if stock else theirs
+        theirs = replace(theirs, resident=stock.resident(options) if stock else min(theirs.resident, most))
         is_crowded_out = count < min(flow.resident, theirs.resident)
         flow = replace(flow, resident=min(count, flow.resident))
         if is_crowded_out and min(speedups(flow, theirs, options).values()) < _CLIFF:

@@ -111,7 +111,7 @@ class Loop:
         capped = staged if target.has_tdm else self.bytes
         ahead = float(form.distance)
         if form.slices:  # the wait for the next tile comes in the last phase
-            ahead -= 1 - 0.85 / form.slices if form.refills_early else 0.4 / form.slices
+            ahead -= 1 - 0.85 / form.slices if form.refills_early else 0.45 / form.slices
         if 4 * staged > self.bytes or self.streams_indices:  # registers hold one tile, or its indices
             ahead = min(ahead, 1)
         scratch = self.demand.scratch * (form.distance > 0 or len(self.tiles) == 1)

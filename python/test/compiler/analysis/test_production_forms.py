@@ -81,3 +81,21 @@ def test_wide_rows_are_copied_without_registers(gpu):
     assert {way for way, size in ours.traffic("Out").written.items() if size} == {"tdm"}
     speedup = ours.model().speedup_over(stock.model())
     assert speedup.low > 0.97 and speedup.high > 1.2
+
+
+@triton.jit
+def scale_rows(Table, Index, Weight, Out, width):
+    r, c = tl.arange(0, 64), tl.arange(0, 128)
+    rows, weights = tl.load(Index + r), tl.load(Weight + r)
+    for k in range(0, width, 128):
+        tile = tl.load(Table + rows[:, None] * width + k + c[None, :])
+        tl.store(Out + r[:, None] * width + k + c[None, :], tile * weights[:, None])
+
+
+def test_rows_that_are_scaled_and_stored_are_prefetched_with_no_dot(gpu):
+    table, index, weights = whole_numbers(99, 512), row_numbers(64, 0, 99), whole_numbers(64)
+    out = torch.empty(64, 512, dtype=table.dtype, device=gpu.device)
+    compiled = scale_rows[(1,)](*on(gpu, table, index, weights), out, 512, gather_mode="auto")
+    assert_equal(out, table[index] * weights[:, None])
+    assert_moved(gpu, compiled, "Table")
+    assert "ahead in a ring" in tag.explain(compiled)[0].reason

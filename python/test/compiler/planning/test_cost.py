@@ -2,20 +2,27 @@
 
 import os
 from dataclasses import asdict
+from unittest import mock
 
 import pytest
+import triton
+import triton.language as tl
 from support.corpus.cases import CASES
 from support.corpus.sources import is_at_hand
 from support.corpus.survey import compare
-from support.lowered import ARCHS, assert_declined, dma_of
+from support.lowered import ARCHS, assert_declined, dma_of, row_numbers, whole_numbers
 from support.stock_hazards import stock_hazard
 
 import triton_amd_gather as tag
+from triton_amd_gather.compat.triton.offline import compile_for
 from triton_amd_gather.compat.versions import triton_version
 from triton_amd_gather.compiler import targets
+from triton_amd_gather.compiler.analysis.access import Refusal
+from triton_amd_gather.compiler.planning import cost
 from triton_amd_gather.compiler.planning.cost import Footprint, check_compiled
 from triton_amd_gather.compiler.planning.engine import CompileOptions
 from triton_amd_gather.compiler.planning.flow import Flow
+from triton_amd_gather.simulator.machines import MACHINES
 from triton_amd_gather.simulator.timing import parameters
 from triton_amd_gather.workloads import SHIPPED_TILES, WORKLOADS
 
@@ -29,14 +36,16 @@ def lowers(compiled):
 @pytest.mark.parametrize(
     ("name", "arch", "options", "reason"),
     [
-        ("moe", "gfx942", {}, "stock is as fast"),
+        ("moe_16x64x256", "gfx942", {}, "stock is as fast"),
+        ("paged_prefill_p16", "gfx942", {"waves_per_eu": 3}, "spill all beyond 170"),
         ("embedding_bag", "gfx90a", {}, "no matrix work"),
         ("scatter", "gfx1250", {}, "times stock's speed"),
         ("mxfp4", "gfx950", {}, "times stock's speed"),
     ],
 )
 def test_a_declined_kernel_is_stocks_and_force_overrides(name, arch, options, reason):
-    stock, auto, force = (WORKLOADS[name].compile(arch, gather_mode=m, **options) for m in ("off", "auto", "force"))
+    workload = (WORKLOADS | SHIPPED_TILES)[name]
+    stock, auto, force = (workload.compile(arch, gather_mode=m, **options) for m in ("off", "auto", "force"))
     assert_declined(auto, reason)
     assert auto.asm["amdgcn"] == stock.asm["amdgcn"]
     assert dma_of(arch) in {site.lowering for site in tag.explain(force)}
@@ -52,7 +61,7 @@ def refusal_of(ours, stock, stocks_work=1000):
 def test_spills_are_declined_unless_the_gain_pays_for_them():
     ours, stock = Footprint(65536, 256, spills=12, reloads=2), Footprint(65536, 256, spills=4, reloads=0)
     assert "spill 12 VGPRs and reload 2 values in its loops, against 4 and 0" in refusal_of(ours, stock)
-    assert refusal_of(ours, stock, stocks_work=1200)
+    assert refusal_of(ours, stock, stocks_work=1100)
     assert not refusal_of(ours, stock, stocks_work=1600)
     assert not refusal_of(ours, ours)
 
@@ -62,13 +71,35 @@ def test_a_kernel_that_crowds_out_a_workgroup_is_declined_unless_stocks_does_too
     for stock in None, Footprint(65536, 256, 0, 0):
         assert "would hold 1 of its workgroups, against 2" in refusal_of(ours, stock)
     assert not refusal_of(ours, ours)
-    assert not refusal_of(ours, None, stocks_work=2500)
+    assert not refusal_of(ours, None, stocks_work=3000)
+
+
+@triton.jit
+def two_segments(Q, Cache, Index, Out, first, second):
+    h, t = tl.arange(0, 16), tl.arange(0, 64)
+    q, total = tl.load(Q + h[:, None] * 64 + t[None, :]), tl.zeros((16, 64), tl.float32)
+    for start in range(0, first, 64):
+        rows = tl.load(Cache + tl.load(Index + start + t)[:, None] * 64 + t[None, :])
+        total = tl.dot(tl.dot(q, tl.trans(rows)).to(tl.float16), rows, total)
+    for start in range(first, second, 64):
+        rows = tl.load(Cache + tl.load(Index + start + t)[:, None] * 64 + t[None, :])
+        total = tl.dot(tl.dot(q, tl.trans(rows)).to(tl.float16), rows, total)
+    tl.store(Out + h[:, None] * 64 + t[None, :], total)
+
+
+def test_a_declined_loop_whose_waves_share_its_dot_keeps_the_whole_kernel_stocks():
+    tensors = whole_numbers(16, 64), whole_numbers(9, 64), row_numbers(256, 0, 9), whole_numbers(16, 64)
+    with mock.patch.object(cost, "check", side_effect=[None, Refusal("it is slower")]):
+        stock, ours = (compile_for(two_segments, "gfx950", *tensors, 128, 256, gather_mode=m) for m in ("off", "auto"))
+    assert_declined(ours, "for another of the kernel's loops, it is slower")
+    assert ours.asm["amdgcn"] == stock.asm["amdgcn"]
 
 
 @pytest.mark.parametrize("arch", ARCHS)
 def test_the_estimate_has_the_models_parameters(arch):
     ours = asdict(targets.RATES[arch])
     assert ours == {name: getattr(parameters.CHIPS[arch], name) for name in ours}
+    assert targets.TARGETS[arch].granules == (MACHINES[arch].lds_granule, MACHINES[arch].vgpr_granule)
     assert (targets.HIT_LATENCY, targets.TDM_STORE_BYTES) == (parameters.HIT_LATENCY, parameters.TDM_STORE_BYTES)
 
 
@@ -137,8 +168,6 @@ def test_auto_is_not_modelled_slower_than_stock(name, arch):
     assert ours.model().speedup_over(stock.model()).mean >= (1 if triton_version() == (3, 9) else TIE)
 
 
-# Both are within the model's noise, and docs/performance.md shows them.
-KNOWN_LOSSES = {("scattermoe_group", "gfx1250"), ("aiter_unified_decode", "gfx950")}
 CORPUS = [
     # What aiter's kernels need is no wheel. CI has time for the others on one target, and for a third on the rest.
     (name, arch)
@@ -155,6 +184,10 @@ def test_a_production_kernel_is_unchanged_explained_and_no_slower(name, arch):
     outcome = compare(CASES[name](arch))
     assert outcome.sites and all(site.reason for site in outcome.sites)
     if triton_version() == (3, 9):
-        assert min(outcome.speedups.values(), default=1) >= (0.95 if (name, arch) in KNOWN_LOSSES else 0.97)
-    if arch == "gfx1250" and outcome.has_dot and not outcome.runs_stock:
-        assert outcome.rows_by in ("tdm", "lds_dma")
+        assert min(outcome.speedups.values(), default=1) >= 0.97
+    if not outcome.has_dot or outcome.runs_stock or outcome.rows_by in ("tdm", "lds_dma"):
+        return
+    assert arch != "gfx1250"
+    if arch == "gfx950" and triton_version() == (3, 9):  # The rows stay with stock only where DMA would not win.
+        speedups = compare(CASES[name](arch), "force").speedups.values()
+        assert min(speedups) < 0.97 or max(speedups) < 1 / TIE

@@ -24,12 +24,12 @@ def instructions(kernel):
     return [line.split(";")[0] for line in text.splitlines() if re.match(r"\t[a-z]", line)]
 
 
-def compare(launch):
-    """Raises if `auto` changes the result."""
-    stock, ours = launch.compile("off"), launch.compile("auto")
+def compare(launch, mode="auto"):
+    """Raises if `mode` changes the result."""
+    stock, ours = launch.compile("off"), launch.compile(mode)
     outcome = Outcome(bool(re.search(r"v_mfma|v_wmma", stock.asm["amdgcn"])), list(tag.explain(ours)))
     if instructions(stock) != instructions(ours):
-        (before, wanted), (after, got) = launch.run("off"), launch.run("auto")
+        (before, wanted), (after, got) = launch.run("off"), launch.run(mode)
         launch.assert_same(got, wanted)
         traffic = after.traffic(launch.kwargs[launch.main])
         outcome.rows_by = max(traffic.read, key=lambda way: traffic.read[way] + traffic.written[way])
