@@ -4,11 +4,11 @@ from triton_amd_gather.workloads import WORKLOADS
 
 
 def test_stock_stands_beside_ours(cli):
-    status, out, _ = cli("demo", "--arch", "gfx1250", "gfx942")
+    status, out, _ = cli("demo", "--arch", "gfx1250", "gfx90a")
     rows = [line.split()[-7:] for line in out.splitlines() if line.endswith("correct")]
     assert status == 0 and "No AMD GPU found" in out and "Measured" not in out
     assert [row[1] for row in rows] == ["lds_dma", "tdm", "register", "lds_dma"]
-    assert [row[0] for row in rows[:3]] == ["off", "auto", "off"]
+    assert [row[0] for row in rows] == ["off", "auto", "off", "force"]
     assert int(rows[1][2]) < int(rows[0][2])
     assert (rows[2][5], rows[3][5]) == ("0%", "100%")
 

@@ -37,7 +37,9 @@ def lowers(compiled):
     ("name", "arch", "options", "reason"),
     [
         ("moe_16x64x256", "gfx942", {}, "stock is as fast"),
-        ("paged_prefill_p16", "gfx942", {"waves_per_eu": 3}, "spill all beyond 170"),
+        pytest.param(
+            "paged_prefill_p16", "gfx942", {"waves_per_eu": 3}, "spill all beyond 170", marks=pytest.mark.slow
+        ),
         ("embedding_bag", "gfx90a", {}, "no matrix work"),
         ("scatter", "gfx1250", {}, "times stock's speed"),
         ("mxfp4", "gfx950", {}, "times stock's speed"),
