@@ -62,7 +62,7 @@ class Registers(Engine):
             source, alignment = a.add(*split(address, ITERATIONS)), min(access.aligned_bytes, self.size)
             loaded = a.load(data_type(self.size), source, a.all_of(mask, place.live), alignment)
             slot = a.add(a.add(part.wave_offset, part.lane_offset), place.lds)
-            if in_halves:
+            if in_halves:  # Ordered so that LLVM pairs them, these are fewer instructions and more modelled cycles.
                 low = a.mul(a.binary("andi", part.column, half), access.element_bytes)
                 writes += [Write(a.add(slot, a.binary("xori", low, 8 * n)), half_of(loaded, n)) for n in (0, 1)]
             else:
