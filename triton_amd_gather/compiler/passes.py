@@ -39,6 +39,7 @@ STEPS: tuple[tuple[Leg, Callable[[Kernel], bool | None]], ...] = (
     (Leg.PREPARE, steps.share_dots),  # waves that would repeat a dot's rows share its columns instead
     (Leg.PREPARE, steps.stock_layouts),  # more of make_ttgir, up to its loop scheduler
     (Leg.PREPARE, steps.aligned_strides),  # a stride such as 8 or 72 aligns its rows, which Triton cannot tell
+    (Leg.PREPARE, steps.short_strides),  # a buffer can then reach all of a tile, though not all of its table
     (Leg.LOWER, steps.plan),  # recognize; choose engines, layouts and depth; ends here if nothing gains
     (Leg.LOWER, steps.pipeline),  # rings, waits, barriers and index prefetch
     (Leg.LOWER, steps.verify),  # the transfers, against the hardware's rules

@@ -1,7 +1,7 @@
 """Each step of `passes.py`, as a function of the kernel. One that returns False ends the kernel's way."""
 
 from ..compat.triton import stock_passes
-from ..compat.triton.launch_guards import MULTIPLE
+from ..compat.triton.launch_guards import MULTIPLE, POSITION
 from ..report import SITE_MARK
 from .analysis.sites import Sites, is_scatter
 from .ir import Module, Op
@@ -17,7 +17,7 @@ from .planning import planner
 from .planning.guards import guards
 from .planning.plan import Ring
 from .prepare import marks
-from .prepare.arguments import align_strides, fold_unit_arguments
+from .prepare.arguments import align_strides, bound_strides, fold_unit_arguments
 from .prepare.branches import merge_arms
 from .prepare.descriptors import to_pointers
 from .prepare.loops import normalize_loops
@@ -109,6 +109,13 @@ def aligned_strides(kernel: Kernel) -> None:
     if kernel.options.target.aligns_loads_to_lds and kernel.program.mentions(MULTIPLE):
         module = kernel.program.edit()
         align_strides(module, _loops_with_gathers(kernel, module))
+
+
+def short_strides(kernel: Kernel) -> None:
+    target = kernel.options.target
+    if target.has_buffer_to_lds and 16 in target.lane_bytes and kernel.program.mentions(POSITION):
+        module = kernel.program.edit()
+        bound_strides(module, _loops_with_gathers(kernel, module))
 
 
 def plan(kernel: Kernel) -> bool:

@@ -105,6 +105,39 @@ def test_a_stride_that_is_no_multiple_of_16_aligns_rows_for_dma_while_it_is_even
             assert {name for name, size in gpu.sim.launches[-1].traffic("X").read.items() if size} == {way}
 
 
+@triton.jit
+def sum_of_pages(Cache, Pages, W, Y, n, first: tl.int64, stride: tl.int64, MASK: tl.constexpr):
+    m, k = tl.arange(0, 64), tl.arange(0, 64)
+    w, total = tl.load(W + m[:, None] * 64 + k[None, :]), tl.zeros((64, 64), tl.float32)
+    for page in range(tl.cdiv(n, 64)):
+        rows = Cache + first + tl.load(Pages + page) * 64 + m[:, None] * stride
+        if MASK == "none":
+            tile = tl.load(rows + k[None, :])
+        else:
+            kept = page * 64 + m < n if MASK == "last" else page * 64 + m >= n % 64
+            tile = tl.load(rows + k[None, :], mask=kept[:, None], other=0.0)
+        total = tl.dot(tile, w, total)
+    tl.store(Y + m[:, None] * 64 + k[None, :], total)
+
+
+@pytest.mark.archs("gfx950")
+@pytest.mark.parametrize("mask", ["last", *(pytest.param(m, marks=pytest.mark.slow) for m in ("none", "first"))])
+def test_a_buffer_holds_one_tile_of_a_huge_table_while_its_stride_is_short(gpu, mask):
+    cache = torch.empty(2**31 + 2**20, dtype=torch.float16, device=gpu.device)  # past 4 GiB, and nearly all untouched
+    pages, w, y = on(gpu, torch.tensor([2, 0, 3]), whole_numbers(64, 64), torch.empty(64, 64))
+    positions = torch.arange(192).view(3, 64, 1)
+    kept = {"none": positions >= 0, "last": positions < 150, "first": positions >= 150 % 64}[mask]
+    # The second case straddles 4 GiB. The last two break the guard, and the very last is beyond a buffer's reach.
+    for first, stride in (2**31, 256), (2**31 - 4096, 256), (0, 2**20), (2**31, -256), (0, 2**25):
+        at = first + pages.cpu().view(3, 1, 1) * 64 + torch.arange(64)[:, None] * stride + torch.arange(64)
+        cache[at] = (tiles := whole_numbers(192, 64).view(3, 64, 64).roll(stride.bit_length(), 1)).to(gpu.device)
+        compiled = sum_of_pages[(1,)](cache, pages, w, y, 150, first, stride, mask, gather_mode="force", num_stages=3)
+        assert_equal(y, (tiles * kept).sum(0).double() @ w.double().cpu())
+        assert_moved(gpu, compiled, "Cache")
+        ran = getattr(compiled, "stand_in", None) or compiled
+        assert ("global_load_lds" not in ran.asm["amdgcn"]) == (0 <= stride <= 2**20 and mask != "first")
+
+
 @pytest.mark.archs("gfx942")
 def test_a_short_launch_stays_with_ours_if_stocks_kernel_does_not_fit(gpu):
     x, rows, w, y = inputs = gemm_inputs(gpu, 128)

@@ -1,8 +1,8 @@
 """Specializes a kernel on more of its launch than Triton does, under `auto` and `force`.
 
-A kernel may be compiled for the usual case: that some of its tensors share no memory, that a stride is 1 or
-even, or that its loop runs more than once. Its own launcher checks that, and otherwise runs a second kernel that
-assumes less. No other kernel pays for it.
+A kernel may be compiled for the usual case: that some of its tensors share no memory, that a stride is 1,
+even or short, or that its loop runs more than once. Its own launcher checks that, and otherwise runs a second kernel
+that assumes less. No other kernel pays for it.
 """
 
 import contextlib
@@ -19,6 +19,8 @@ IS_ONE = "amd_gather.is_one"
 """Another: it is 1. The JIT keys its cache on that even where an annotation keeps the compiler from being told."""
 MULTIPLE = "amd_gather.multiple"
 """Another: it is a tensor's stride, and a multiple of this. Triton notices only multiples of 16."""
+AT_MOST = "amd_gather.at_most"
+"""One that the compiler adds: it takes the argument to lie between 0 and this."""
 
 
 def describing_arguments(
@@ -60,6 +62,7 @@ def _launch(launcher_of: Callable[[Any], Any], kernel: Any, *arguments: Any) -> 
     if chosen is None:
         holds = all(given[position] == 1 for position in guards["ones"])
         holds &= not any(given[position] % factor for position, factor in guards["multiples"])
+        holds &= all(0 <= given[position] <= most for position, most in guards["at_most"])
         holds &= not any(_may_overlap(given[one], given[other]) for one, other in guards["disjoint"])
         chosen = kernel if holds else _variant(kernel, kernel.metadata.gather_mode)
     kernel.stand_in = None if chosen is kernel else chosen

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from ...compat.triton.launch_guards import AT_MOST
 from ..ir import Block, Value, bit_width, pointee
 from ..ir.views import Constant, For, hints
 from ..symbolic.expr import Leaf, trailing_zeros
@@ -32,7 +33,8 @@ def sources(value: Value) -> list[Value]:
 
 def leaf(value: Value, trusts_hints: bool) -> Leaf:
     counts = value.op is not None and value.op.name in ("tt.get_program_id", "tt.get_num_programs")
-    return Leaf(value, _zeros(value, trusts_hints), 0 if counts else None, hints(value, "tt.pointer_range") == [32])
+    most, is_small = hints(value, AT_MOST), hints(value, "tt.pointer_range") == [32]
+    return Leaf(value, _zeros(value, trusts_hints), 0 if counts or most else None, is_small, *most)
 
 
 def _zeros(value: Value, trusts_hints: bool) -> int:

@@ -6,8 +6,9 @@ from functools import reduce
 
 from ..analysis.access import RowAccess
 from ..symbolic import algebra as a
+from ..symbolic.bounds import window
 from ..symbolic.code import call, pointer
-from ..symbolic.expr import COORDINATES, ITERATIONS, MEMORY, THREADS, Expr, walk
+from ..symbolic.expr import COORDINATES, ITERATIONS, MEMORY, ROWS, THREADS, Expr, walk
 from ..symbolic.linear import base_and_offset, difference, is_small, narrow, split
 
 BUFFER_REACH = 1 << 31
@@ -36,6 +37,28 @@ def take_apart(address: Expr, hoist: bool, wide: bool = False) -> Address:
     iterations = {x: 0 for x in walk([moving]) if x.op == "var"}
     first = a.substitute(moving, iterations)
     return Address(base, a.add(fixed, first), difference(moving, first))
+
+
+def from_first_element(access: RowAccess) -> tuple[Expr, Expr] | None:
+    """The address of a tile's first element, and 32-bit offsets from there, if those are within a buffer's reach.
+
+    The mask must keep that element if it keeps any, or its address could be anything.
+    """
+    first, offset = split(access.address, COORDINATES)
+    if offset.low < 0 or offset.high >= BUFFER_REACH or access.mask_on(COORDINATES) is not a.TRUE:
+        return None
+    kept = window(access.mask_on(ROWS), access.row), access.kept_columns
+    starts = (a.substitute(offset, {access.row: 0, access.column: 0}), *(k and k.start for k in kept))
+    return (first, narrow(offset)) if all(start and start.constant == 0 for start in starts) else None
+
+
+def in_scalar_registers(address: Expr) -> Expr:
+    """An address that all lanes share. If one was loaded into their own registers, LLVM would loop over the lanes."""
+    if not address.deps & MEMORY:
+        return address
+    words = (a.resize(a.shift_right(address, shift), "i32") for shift in (0, 32))
+    low, high = (a.resize(call("amdgcn.readfirstlane", "i32", word), "i64", signed=False) for word in words)
+    return a.binary("ori", low, a.binary("shli", high, 32))
 
 
 def lowest_base(access: RowAccess, neighbours: Sequence[RowAccess]) -> Expr:

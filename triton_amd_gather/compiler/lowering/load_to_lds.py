@@ -18,7 +18,7 @@ from ..symbolic.code import Call, Counter, If, Statement, Transfer, calls, point
 from ..symbolic.expr import COLUMNS, ITERATIONS, THREADS, WAVES, Expr, walk
 from ..symbolic.linear import base_and_offset, is_small, split
 from ..targets import Target
-from .addresses import BUFFER_REACH, Address, bias, buffer, lowest_base, take_apart
+from .addresses import BUFFER_REACH, bias, buffer, from_first_element, in_scalar_registers, lowest_base, take_apart
 from .lanes import LaneSlice, for_each, movers, only_shrinks, slices, widest_vector, without_cut_vectors
 
 _OUTSIDE_LDS = 0x7FFFFFFF
@@ -85,7 +85,7 @@ class LoadToLds(Engine):
 
     def needs_no_branch(self, access: RowAccess, options: CompileOptions) -> bool:
         """The buffer form."""
-        return options.target.has_buffer_to_lds and is_small(base_and_offset(access.address)[0])
+        return options.target.has_buffer_to_lds and (_has_small_table(access) or bool(from_first_element(access)))
 
     def finished_masks(self, copy: Copy) -> list[Expr]:
         """A column bound that may fall inside a lane's load."""
@@ -97,9 +97,7 @@ class LoadToLds(Engine):
         waves, lanes = movers(copy, options)
         takes_part = a.all_of(a.compare("slt", options.wave, waves), a.compare("slt", options.lane, lanes))
         if self.needs_no_branch(access, options):
-            # A hoisted offset is a lane's in the first iteration, which is within reach only if it is valid there.
-            address = take_apart(access.address, hoist=only_shrinks(access.mask))
-            issue = _by_buffer(whole, parts, options, place, address, lowest_base(access, place.neighbours))
+            issue = _by_buffer(whole, parts, options, place, *_in_a_buffer(access, place))
         else:
             issue = _by_address(whole, parts, options, place.lds, takes_part)
         counter, count = self.queued(access, options)
@@ -113,17 +111,31 @@ class LoadToLds(Engine):
             yield from _check_destinations(loads, copy, options)
 
 
-def _by_buffer(
-    copy: Copy, parts: list[LaneSlice], options: CompileOptions, place: Place, address: Address, lowest: Expr
-) -> list[Statement]:
-    base_bias, end = bias(lowest, BUFFER_REACH, 16), a.const(-copy.engine.lane_bytes)
+def _has_small_table(access: RowAccess) -> bool:
+    return is_small(base_and_offset(access.address)[0])
+
+
+def _in_a_buffer(access: RowAccess, place: Place) -> tuple[Expr, Expr, Expr]:
+    """The buffer's base, an element's offset, and the bias that the offset needs. A large table's holds one tile."""
+    if not _has_small_table(access) and (tile := from_first_element(access)):
+        return in_scalar_registers(tile[0]), tile[1], a.const(0)
+    # A hoisted offset is a lane's in the first iteration, which is within reach only if it is valid there.
+    address = take_apart(access.address, hoist=only_shrinks(access.mask))
+    base_bias = bias(lowest_base(access, place.neighbours), BUFFER_REACH, 16)
     base = a.add(a.sub(address.base, base_bias), a.resize(address.advance, "i64"))
+    return base, address.offset, a.resize(base_bias, "i32")
+
+
+def _by_buffer(
+    copy: Copy, parts: list[LaneSlice], options: CompileOptions, place: Place, base: Expr, at: Expr, base_bias: Expr
+) -> list[Statement]:
+    end = a.const(-copy.engine.lane_bytes)
     resource = buffer(base, a.select(place.live, end, 0))
     cache = a.const(options.target.streaming_bits * copy.access.streaming)
     statements: list[Statement] = []
-    for part, (offset, mask) in zip(parts, for_each(parts, copy.access, address.offset), strict=True):
+    for part, (offset, mask) in zip(parts, for_each(parts, copy.access, at), strict=True):
         fixed, moving = split(offset, ITERATIONS)
-        offset = a.select(mask, a.add(a.add(fixed, a.resize(base_bias, "i32")), moving), end)
+        offset = a.select(mask, a.add(a.add(fixed, base_bias), moving), end)
         args = (resource, pointer(a.add(place.lds, part.wave_offset), 3), a.const(copy.engine.lane_bytes), offset)
         name = "llvm.amdgcn.raw.ptr.buffer.load.async.lds"
         statements.append(LaneLoad(name, (*args, a.const(0), a.const(0), cache), part, copy.engine.lane_bytes))

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ...compat.triton.launch_guards import IS_ONE, MULTIPLE, POSITION
+from ...compat.triton.launch_guards import AT_MOST, IS_ONE, MULTIPLE, POSITION
 from ..ir import Module
 from ..ir.views import hints, kernel_of
 from ..symbolic import algebra as a
@@ -27,6 +27,7 @@ def guards(
     may_leave = options.mode == "auto" and stock_is_sound and len(parts) == len(rings) == 1
     at_least = _least_argument(rings[0]) if may_leave else []
     found: dict[str, list[Any]] = {"disjoint": disjoint, "at_least": at_least, "ones": ones, "multiples": multiples}
+    found["at_most"] = [(position, most) for position, arg in arguments.items() for most in hints(arg, AT_MOST)]
     return found if any(found.values()) else None
 
 

@@ -1,14 +1,21 @@
 """Uses what a launch shows of the kernel's arguments."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
-from ...compat.triton.launch_guards import IS_ONE, MULTIPLE
+from ...compat.triton.launch_guards import AT_MOST, IS_ONE, MULTIPLE, POSITION
 from ..analysis.access import RowAccess, recognize
 from ..analysis.effects import Effects
 from ..analysis.tracing import Tracer
-from ..ir import Builder, Module, Op
+from ..ir import Builder, Module, Op, pointee
 from ..ir.views import For, Load, hints, kernel_of
-from ..symbolic.expr import walk
+from ..lowering.addresses import from_first_element
+from ..symbolic import algebra as a
+from ..symbolic.expr import COORDINATES, Expr, node, walk
+from ..symbolic.linear import base_and_offset, is_small, split
+
+_SHORT_STRIDE = 1 << 20
+"""In elements. A buffer reaches 512 such rows of 4-byte elements."""
 
 
 def fold_unit_arguments(module: Module) -> None:
@@ -22,11 +29,39 @@ def fold_unit_arguments(module: Module) -> None:
 def align_strides(module: Module, loops: Iterable[Op]) -> None:
     """Declare what a stride is a multiple of, if rows that the `loops` load may be misaligned without that."""
     kernel = kernel_of(module)
-    attributes, effects = kernel.argument_attributes(), Effects(kernel.op)
-    for tracer in (Tracer(loop, effects) for loop in loops if For.of(loop) and kernel.op in loop.ancestors()):
-        for access in (recognize(op, tracer) for op in tracer.anchor.nested() if Load.of(op)):
-            if isinstance(access, RowAccess) and access.aligned_bytes < access.contiguous_bytes:
-                for value in (x.data.value for x in walk([access.address]) if x.op == "value"):
-                    if hints(value, MULTIPLE):
-                        attributes[value.index]["tt.divisibility"] = attributes[value.index][MULTIPLE]
+    attributes = kernel.argument_attributes()
+    for access in _loaded_rows(kernel.op, loops):
+        if access.aligned_bytes < access.contiguous_bytes:
+            for value in (x.data.value for x in walk([access.address]) if x.op == "value"):
+                if hints(value, MULTIPLE):
+                    attributes[value.index]["tt.divisibility"] = attributes[value.index][MULTIPLE]
     kernel.set_argument_attributes(attributes)
+
+
+def bound_strides(module: Module, loops: Iterable[Op]) -> None:
+    """Take strides to be short, where a tile of a table over 2 GiB is then within one buffer's reach."""
+    kernel = kernel_of(module)
+    attributes = kernel.argument_attributes()
+    if all(hints(arg, "tt.pointer_range") for arg in kernel.op.body.args if pointee(arg.type)):
+        return
+    for access in _loaded_rows(kernel.op, loops):
+        if is_small(base_and_offset(access.address)[0]) or from_first_element(access):
+            continue
+        leaves = (x for x in walk([split(access.address, COORDINATES)[1]]) if x.op == "value")
+        numbers = (x for x in leaves if x.data.value.type in ("i32", "i64"))
+        short = {x: _as_short(x) for x in numbers if hints(x.data.value, POSITION)}
+        if from_first_element(replace(access, address=a.rewrite([access.address], short.get)[0])):
+            for x in short:
+                attributes[x.data.value.index][AT_MOST] = f"{_SHORT_STRIDE} : i32"
+    kernel.set_argument_attributes(attributes)
+
+
+def _as_short(argument: Expr) -> Expr:
+    return node("value", argument.type, data=replace(argument.data, low=0, high=_SHORT_STRIDE))
+
+
+def _loaded_rows(kernel: Op, loops: Iterable[Op]) -> Iterator[RowAccess]:
+    effects = Effects(kernel)
+    for tracer in (Tracer(loop, effects) for loop in loops if For.of(loop) and kernel in loop.ancestors()):
+        accesses = (recognize(op, tracer) for op in tracer.anchor.nested() if Load.of(op))
+        yield from (access for access in accesses if isinstance(access, RowAccess))

@@ -46,6 +46,7 @@ class Leaf:
     low: int | None = None
     small: bool = False
     """A pointer argument whose whole storage is under 2 GiB."""
+    high: int | None = None
 
 
 @dataclass(frozen=True)
@@ -175,7 +176,7 @@ def _range(op: str, args: tuple[Expr, ...], data: Any) -> tuple[int, int] | None
         case "var", _:
             return data[2].low, data[2].high
         case "value", _ if data.low is not None:
-            return data.low, type_range(data.value.type)[1]
+            return data.low, data.high or type_range(data.value.type)[1]
         case "assume", (x,):
             return max(x.low, data.low), min(x.high, data.high)
         case "hint" | "trunci", (x, *_):
