@@ -79,7 +79,7 @@ def compare(spec, kernel):
             # Stock may do less than the source says, as when it skips the indices of a loop that never runs.
             with _kernel(source(spec, pinned=True)) as pinned, triton.knobs.amd.scope():
                 triton.knobs.amd.use_buffer_ops = False  # Buffer loads are never volatile.
-                extra &= _touched_beyond(ours, _run(spec, pinned, number, safe_arch, "off", safe_stages)[1])
+                extra &= _touched_beyond(ours, _run_stock(spec, pinned, number, safe_arch, safe_stages)[1])
         assert not extra, f"touched bytes of {sorted(extra)} that stock does not, on input {number}\n{sites}"
     return took_dma, sites
 
