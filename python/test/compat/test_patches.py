@@ -49,6 +49,7 @@ def assert_patched(found, groups):
     assert wrapped <= {name for names in found for name in names}
 
 
+@pytest.mark.slow
 def test_each_patch_is_in_the_table_and_made_only_when_asked():
     unasked, ours, simulating, after = json.loads(run("""
         compile_something()

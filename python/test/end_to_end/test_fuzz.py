@@ -14,7 +14,7 @@ from support.fuzzing.spec import OPTIONS, Spec
 
 pytestmark = pytest.mark.simulator_only
 
-EXAMPLES, SEED = int(os.environ.get("FUZZ_EXAMPLES", 60)), int(os.environ.get("FUZZ_SEED", 0))
+EXAMPLES, SEED = int(os.environ.get("FUZZ_EXAMPLES", 20)), int(os.environ.get("FUZZ_SEED", 0))
 
 
 @st.composite
@@ -26,12 +26,13 @@ def specs(draw):
     return Spec(**choices), Spec(**kept).consistent()
 
 
-def test_our_lowering_equals_stock():
+@pytest.mark.parametrize("examples", [EXAMPLES, pytest.param(60, marks=pytest.mark.slow)])
+def test_our_lowering_equals_stock(examples):
     outcomes, tried, failures = Counter(), set(), []
 
     @hypothesis.seed(SEED)
     @hypothesis.settings(
-        max_examples=EXAMPLES,
+        max_examples=examples,
         deadline=None,
         database=None,
         report_multiple_bugs=False,
@@ -55,8 +56,8 @@ def test_our_lowering_equals_stock():
 
     run()
     print(outcomes)
-    assert outcomes["DMA"] >= 0.4 * EXAMPLES, outcomes
-    assert outcomes["stock fails"] <= 0.05 * EXAMPLES + 1, outcomes
+    assert outcomes["DMA"] >= 0.4 * examples, outcomes
+    assert outcomes["stock fails"] <= 0.05 * examples + 1, outcomes
 
 
 RARE = {

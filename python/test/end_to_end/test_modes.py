@@ -166,6 +166,7 @@ def result_of(process):
     return json.loads(output)
 
 
+@pytest.mark.slow
 def test_the_cache_key_covers_our_source(tmp_path):
     """The script imports the copy beside it."""
     copy = shutil.copytree(Path(tag.__file__).parent, tmp_path / "triton_amd_gather")
@@ -176,6 +177,7 @@ def test_the_cache_key_covers_our_source(tmp_path):
     assert before != result_of(start(*script))
 
 
+@pytest.mark.slow
 def test_several_processes_compile_into_one_cache(tmp_path):
     work = """
 kernels = [build(gather_mode=mode, num_stages=stages) for stages in (2, 3) for mode in ("force", "off")]
