@@ -9,6 +9,7 @@ from ..ir.views import Access, Atomic, Constant, Load
 from ..symbolic import algebra as a
 from ..symbolic.bounds import Window, share_loads, window
 from ..symbolic.expr import COLUMNS, ITERATIONS, ROWS, Expr, trailing_zeros, walk
+from ..symbolic.linear import base_and_offset, is_small
 from ..symbolic.vectors import group_start, step_in_group
 from .effects import is_volatile
 from .repeats import find_repeats
@@ -64,6 +65,10 @@ class RowAccess:
     @property
     def row_bytes(self) -> int:
         return self.columns * self.element_bytes
+
+    @property
+    def has_small_table(self) -> bool:
+        return is_small(base_and_offset(self.address)[0])
 
     @property
     def loads_indices_in_loop(self) -> bool:

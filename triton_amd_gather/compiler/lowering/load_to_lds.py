@@ -16,7 +16,7 @@ from ..planning.layout import log2
 from ..symbolic import algebra as a
 from ..symbolic.code import Call, Counter, If, Statement, Transfer, calls, pointer, zero
 from ..symbolic.expr import COLUMNS, ITERATIONS, THREADS, WAVES, Expr, walk
-from ..symbolic.linear import base_and_offset, is_small, split
+from ..symbolic.linear import split
 from ..targets import Target
 from .addresses import BUFFER_REACH, bias, buffer, from_first_element, in_scalar_registers, lowest_base, take_apart
 from .lanes import LaneSlice, for_each, movers, only_shrinks, slices, widest_vector, without_cut_vectors
@@ -85,7 +85,7 @@ class LoadToLds(Engine):
 
     def needs_no_branch(self, access: RowAccess, options: CompileOptions) -> bool:
         """The buffer form."""
-        return options.target.has_buffer_to_lds and (_has_small_table(access) or bool(from_first_element(access)))
+        return options.target.has_buffer_to_lds and (access.has_small_table or bool(from_first_element(access)))
 
     def finished_masks(self, copy: Copy) -> list[Expr]:
         """A column bound that may fall inside a lane's load."""
@@ -111,13 +111,9 @@ class LoadToLds(Engine):
             yield from _check_destinations(loads, copy, options)
 
 
-def _has_small_table(access: RowAccess) -> bool:
-    return is_small(base_and_offset(access.address)[0])
-
-
 def _in_a_buffer(access: RowAccess, place: Place) -> tuple[Expr, Expr, Expr]:
     """The buffer's base, an element's offset, and the bias that the offset needs. A large table's holds one tile."""
-    if not _has_small_table(access) and (tile := from_first_element(access)):
+    if not access.has_small_table and (tile := from_first_element(access)):
         return in_scalar_registers(tile[0]), tile[1], a.const(0)
     # A hoisted offset is a lane's in the first iteration, which is within reach only if it is valid there.
     address = take_apart(access.address, hoist=only_shrinks(access.mask))

@@ -10,7 +10,6 @@ from ..analysis.consumers import Users
 from ..analysis.tracing import REREADS
 from ..ir import Module
 from ..ir.encodings import BlockedEncoding, encoding_of
-from ..symbolic.linear import base_and_offset, is_small
 from .copies import Candidate
 from .demand import REDUCTION_BYTES
 from .engine import CompileOptions
@@ -73,7 +72,7 @@ def stock_load(tile: Candidate, stages: int, users: Users, module: Module, optio
         way = Way.DMA if 16 in options.target.lane_bytes and is_plain else Way.STAGED
     else:
         way = Way.HELD
-    is_wide = not is_small(base_and_offset(access.address)[0])
+    is_wide = not access.has_small_table
     return StockLoad(tile, way, size, vector, size * used / min(vector * lanes, used), is_buffered, is_wide)
 
 

@@ -11,8 +11,9 @@ from ..ir import Builder, Module, Op, pointee
 from ..ir.views import For, Load, hints, kernel_of
 from ..lowering.addresses import from_first_element
 from ..symbolic import algebra as a
-from ..symbolic.expr import COORDINATES, Expr, node, walk
-from ..symbolic.linear import base_and_offset, is_small, split
+from ..symbolic.code import at_most
+from ..symbolic.expr import COORDINATES, walk
+from ..symbolic.linear import split
 
 _SHORT_STRIDE = 1 << 20
 """In elements. A buffer reaches 512 such rows of 4-byte elements."""
@@ -45,19 +46,15 @@ def bound_strides(module: Module, loops: Iterable[Op]) -> None:
     if all(hints(arg, "tt.pointer_range") for arg in kernel.op.body.args if pointee(arg.type)):
         return
     for access in _loaded_rows(kernel.op, loops):
-        if is_small(base_and_offset(access.address)[0]) or from_first_element(access):
+        if access.has_small_table or from_first_element(access):
             continue
         leaves = (x for x in walk([split(access.address, COORDINATES)[1]]) if x.op == "value")
         numbers = (x for x in leaves if x.data.value.type in ("i32", "i64"))
-        short = {x: _as_short(x) for x in numbers if hints(x.data.value, POSITION)}
+        short = {x: at_most(x, _SHORT_STRIDE) for x in numbers if hints(x.data.value, POSITION)}
         if from_first_element(replace(access, address=a.rewrite([access.address], short.get)[0])):
             for x in short:
                 attributes[x.data.value.index][AT_MOST] = f"{_SHORT_STRIDE} : i32"
     kernel.set_argument_attributes(attributes)
-
-
-def _as_short(argument: Expr) -> Expr:
-    return node("value", argument.type, data=replace(argument.data, low=0, high=_SHORT_STRIDE))
 
 
 def _loaded_rows(kernel: Op, loops: Iterable[Op]) -> Iterator[RowAccess]:
