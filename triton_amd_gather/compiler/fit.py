@@ -9,7 +9,7 @@ from .kernel import Kernel
 from .launch_facts import SAME_SUMS
 from .passes import Leg, run
 from .planning.default import check_compiled
-from .planning.plan import Fitted
+from .planning.plan import Fitted, Ring
 from .prepare.arguments import arguments_narrow_loads
 from .prepare.marks import declined
 
@@ -103,11 +103,13 @@ class _Candidates:
 
     def changes_bits(self, prepared: Kernel) -> bool:
         """Whether some binary of ours for this kernel would have other bits than stock's."""
-        if not prepared.defers_sums:
-            return prepared.is_rerolled and bool(self.loops)
-        # With no legal ring, the kernel may still get one for other arguments, or stand in for one that has.
-        program = prepared.program
-        return bool(self.loops) or program.mentions(SAME_SUMS) or arguments_narrow_loads(program.read())
+        program, loops = prepared.program, self.loops
+        if program.mentions(SAME_SUMS):
+            return True
+        if prepared.defers_sums:  # With no legal ring, the kernel may still get one for other arguments.
+            return bool(loops) or arguments_narrow_loads(program.read())
+        is_ever_ours = any(loop.is_sized or isinstance(loop.ring, Ring) for loop in loops)
+        return (prepared.is_rerolled and bool(loops)) or (prepared.fuses_products and is_ever_ours)
 
     def at_any_cost(self) -> Kernel | None:
         if self.prepared is None or not self.options.chooses:

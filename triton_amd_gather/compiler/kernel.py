@@ -40,8 +40,10 @@ class Kernel:
     """Whether a loop that stock unrolls is ours rolled up. LLVM may fuse other products in each of stock's copies."""
     defers_sums: bool = False
     """Whether a loop's sum is added up after the loop, so that its bits differ from stock's."""
+    fuses_products: bool = False
+    """Whether a loop's multiply-adds are written out. LLVM may fuse only some of them in stock's binary."""
     only_defers: bool = False
-    """Whether that is all that we do: this binary gains nothing, but another of the kernel's may have those bits."""
+    """Whether those two are all that we do: this binary gains nothing, but another of the kernel's may have those bits."""
 
     lds_budget: int = 0
     """What one ring or copy may take."""

@@ -43,6 +43,7 @@ STEPS: tuple[tuple[Leg, Callable[[Kernel], bool | None]], ...] = (
     (Leg.PREPARE, steps.stock_matrix),  # make_ttgir, until each dot has its layout
     (Leg.PREPARE, steps.share_dots),  # waves that would repeat a dot's rows share its columns instead
     (Leg.PREPARE, steps.stock_layouts),  # more of make_ttgir, up to its loop scheduler
+    (Leg.PREPARE, steps.multiply_adds),  # so that all of a kernel's binaries round the same products
     (Leg.PREPARE, steps.operands_in_place),  # a dequantized operand is worked out in its own layout
     (Leg.PREPARE, steps.aligned_strides),  # a stride such as 8 or 72 aligns its rows, which Triton cannot tell
     (Leg.PREPARE, steps.short_strides),  # a buffer can then reach all of a tile, though not all of its table

@@ -1,5 +1,6 @@
 """Each step of `passes.py`, as a function of the kernel. One that returns False ends the kernel's way."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 from ..compat.mode_names import SEEKING
@@ -78,8 +79,7 @@ def split_loops(kernel: Kernel) -> None:
     loop_forms(prepared)
     module = prepared.program.edit()
     indexed = (op for sites in _sites(kernel, module) for op in (*sites.gathers_and_scatters, *sites.blocks()))
-    loops = dict.fromkeys(outer for op in indexed for outer in op.ancestors() if outer.name in LOOPS)
-    found = plan_split(module, loops, kernel.options.recipe)
+    found = plan_split(module, _loops_around(indexed), kernel.options.recipe)
     if not (role := kernel.triton_options.gather_role):
         kernel.metadata["gather_split"] = describe(found)
         return
@@ -135,7 +135,8 @@ def unroll_others(kernel: Kernel) -> None:
 
 
 def loop_forms(kernel: Kernel) -> None:
-    normalize_loops(_loops_with_gathers(kernel, kernel.program.edit()))
+    found = _sites(kernel, kernel.program.edit())
+    normalize_loops(_loops_around(op for sites in found for op in sites.gathers_and_scatters))
 
 
 def skipped_tiles(kernel: Kernel) -> None:
@@ -171,7 +172,8 @@ def share_dots(kernel: Kernel) -> None:
         for loop in _loops_with_gathers(kernel, module):
             dots = repeated_dots(loop, module)
             shapes = {shape_of(dot.result.type) for dot in dots}
-            sum_order.fuse_products(loop, shapes if kernel.triton_options.enable_fp_fusion else ())
+            # Their layout is about to change, which may put an exchange between a product and its sum.
+            kernel.fuses_products |= kernel.triton_options.enable_fp_fusion and sum_order.fuse_products(loop, shapes)
             # Triton removes a loop whose bound is 1. That must not change which sums another loop defers.
             if shapes and loops_with_dots((kernel.as_written or kernel.program).read()) == 1:
                 kernel.defers_sums |= keep_sums_in_lanes(loop, shapes, kernel.options.threads)
@@ -183,6 +185,12 @@ def share_dots(kernel: Kernel) -> None:
 
 def stock_layouts(kernel: Kernel) -> None:
     _make_ttgir(kernel, stock_passes.Part.LAYOUTS)
+
+
+def multiply_adds(kernel: Kernel) -> None:
+    if kernel.triton_options.enable_fp_fusion and kernel.program.mentions("arith.mulf"):
+        for loop in _loops_with_gathers(kernel, kernel.program.edit()):
+            kernel.fuses_products |= sum_order.fuse_products(loop)
 
 
 def operands_in_place(kernel: Kernel) -> None:
@@ -217,6 +225,7 @@ def plan(kernel: Kernel) -> bool:
     kernel.metadata["gather_guards"] = guards(kernel.planned, module, kernel.options)
     kernel.metadata["gather_forms"] = [ring.form.name for ring in rings]
     kernel.metadata["gather_defers_sums"] = kernel.defers_sums
+    kernel.metadata["gather_has_own_bits"] = kernel.defers_sums or kernel.fuses_products
     return bool(kernel.planned) or kernel.only_defers
 
 
@@ -294,6 +303,9 @@ def _sites(kernel: Kernel, module: Module) -> list[Sites]:
 
 
 def _loops_with_gathers(kernel: Kernel, module: Module) -> list[Op]:
-    gathers = (op for sites in _sites(kernel, module) for op in sites.gathers_and_scatters if not is_scatter(op))
-    around = dict.fromkeys(outer for op in gathers for outer in op.ancestors())
-    return [op for op in around if op.name in LOOPS]
+    found = _sites(kernel, module)
+    return _loops_around(op for sites in found for op in sites.gathers_and_scatters if not is_scatter(op))
+
+
+def _loops_around(ops: Iterable[Op]) -> list[Op]:
+    return list(dict.fromkeys(outer for op in ops for outer in op.ancestors() if outer.name in LOOPS))

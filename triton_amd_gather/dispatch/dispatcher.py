@@ -146,7 +146,7 @@ class Dispatcher:
         source.attrs = dict(source.attrs)
         if not variant.is_guarded:
             guarded = self.binaries[variant._replace(is_guarded=True)]
-            source = guards.unguarded(source, guarded.metadata.gather_defers_sums)
+            source = guards.unguarded(source, getattr(guarded.metadata, "gather_has_own_bits", False))
         with jit_launch.announced(first, source, changes, is_warmup):
             kernel = compile_like(first, source, **changes, gather_role=variant.role)
         if variant.role:

@@ -53,12 +53,12 @@ def overlap(pairs: Sequence[Sequence[int]], given: Sequence[Any]) -> bool:
     return any(_may_overlap(given[one], given[other]) for one, other in pairs)
 
 
-def unguarded(source: Any, defers_sums: bool) -> Any:
+def unguarded(source: Any, has_own_bits: bool) -> Any:
     """The same source, with no argument that a guard could check."""
 
     def without_ours(facts: list[Any]) -> list[Any]:
         others = [fact for fact in facts if fact[0] not in (POSITION, IS_ONE, MULTIPLE)]
-        return [*others, [SAME_SUMS, 1]] if defers_sums and others != facts else others
+        return [*others, [SAME_SUMS, 1]] if has_own_bits and others != facts else others
 
     source = copy.copy(source)
     source.attrs = {path: without_ours(facts) for path, facts in source.attrs.items()}

@@ -3,13 +3,14 @@
 For a long run:  FUZZ_EXAMPLES=5000 FUZZ_SEED=1 pytest -s python/test/end_to_end/test_fuzz.py
 """
 
+import contextlib
 import os
 from collections import Counter
 
 import hypothesis
 import pytest
 from hypothesis import strategies as st
-from support.fuzzing.compare import StockFailsError, check, script
+from support.fuzzing.compare import FusedOtherwiseError, StockFailsError, check, script
 from support.fuzzing.spec import OPTIONS, Spec
 
 pytestmark = pytest.mark.simulator_only
@@ -48,6 +49,8 @@ def test_our_lowering_equals_stock(examples):
             took_dma, _ = check(spec)
         except StockFailsError:
             outcomes["stock fails"] += 1
+        except FusedOtherwiseError:
+            outcomes["fused otherwise"] += 1
         except Exception:
             failures.append(spec)
             raise
@@ -58,6 +61,7 @@ def test_our_lowering_equals_stock(examples):
     print(outcomes)
     assert outcomes["DMA"] >= 0.4 * examples, outcomes
     assert outcomes["stock fails"] <= 0.05 * examples + 1, outcomes
+    assert outcomes["fused otherwise"] <= examples // 300, outcomes
 
 
 RARE = {
@@ -70,13 +74,28 @@ RARE = {
     "zeros pending across the back edge": Spec(
         arch="gfx90a", columns=256, branch="loaded", table="over 2 GiB", row_mask="negative"
     ),
+    "a scatter in a flattened loop, whose first pointers are poison": Spec(
+        stages=3, use="store", dtype="float8_e5m2", rows=32, columns=16, transposed=True, walk="rows", loop="count",
+        around="flattened", hoisted=False, index="int16", index_load="broadcast", arithmetic="select",
+        row_mask="sentinel", column_mask="shrinking", ragged_columns=True, seed=25,
+    ),
     "branches that differ only in a descriptor": Spec(
         use="hash", rows=4, widened=True, table="over 4 GiB", column_mask="shrinking"
     ),
-}
+}  # fmt: skip
 
 
 @pytest.mark.parametrize("case", RARE)
 def test_a_rare_draw(case):
     took_dma, _ = check(RARE[case])
     assert took_dma
+
+
+def test_our_binaries_agree_where_llvm_fuses_only_some_of_stocks_products():
+    spec = Spec(
+        arch="gfx950", mode="auto", ring="early", sibling="stock", warps=2, stages=3, form="host descriptor",
+        use="softmax", rows=128, loop="wide", row_mask="negative", column_mask="bound", partner="before loop",
+        rough=True, seed=52,
+    )  # fmt: skip
+    with contextlib.suppress(FusedOtherwiseError):
+        assert check(spec)[0]

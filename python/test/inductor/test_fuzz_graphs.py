@@ -11,8 +11,9 @@ pytestmark = pytest.mark.simulator_only
 
 FEW = (0, 6, 41, 42)
 """Between them they have extreme values, overlapping arguments, and writes before the backward pass."""
-MORE = (*range(7, 17), 200060, 300005)
-"""The last two have a bias that the partitioner would keep though eager does not, and one that overlaps `dest`."""
+MORE = (*range(7, 17), 200060, 300005, 400327)
+"""The last three have a bias that the partitioner would keep though eager does not, one that overlaps `dest`, and a
+factor that stock's backward pass keeps."""
 
 
 @pytest.mark.parametrize("seeds", [FEW, pytest.param(MORE, marks=pytest.mark.slow)], ids=["few", "more"])

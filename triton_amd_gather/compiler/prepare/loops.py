@@ -1,4 +1,4 @@
-"""Rewrites the loops around gathers into the one form that is pipelined: a `for` loop of its own."""
+"""Rewrites the loops around gathers and scatters into the one form that is pipelined: a `for` loop of its own."""
 
 from collections.abc import Iterable
 

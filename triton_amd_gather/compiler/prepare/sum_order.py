@@ -40,23 +40,26 @@ def restore_layouts(module: Module, layouts: Mapping[str, str]) -> None:
             _run_in(op, layouts[name])
 
 
-def fuse_products(loop: Op, shapes: Collection[tuple[int, ...]]) -> None:
-    """Write out the multiply-adds on tiles of these `shapes`, whose layout is about to change.
+def fuse_products(loop: Op, shapes: Collection[tuple[int, ...]] | None = None) -> bool:
+    """Write out the loop's multiply-adds, or only those on tiles of these `shapes`. Returns whether there was any.
 
-    LLVM fuses them in stock's layout. In another, the way in which it pairs the elements can keep it from that. Of two
-    products, LLVM picks one.
+    LLVM fuses them too, but the way in which it pairs the elements can keep it from that in one binary and not in
+    another. Of two products, LLVM picks one.
     """
+    has_any = False
     for op in [op for op in loop.nested() if op.name in ("arith.addf", "arith.subf")]:
         type = op.result.type
         products = [x.op for x in op.operands if x.op and x.op.name == "arith.mulf" and x.block is op.block]
         is_plain = len(products) == sum(map(is_product, op.operands)) == 1
-        if is_plain and element_type(type) == "f32" and shape_of(type) in shapes:
+        if is_plain and element_type(type) == "f32" and (shapes is None or shape_of(type) in shapes):
+            has_any = True
             builder, is_first = Builder(op.loc), op.operands[0].op is products[0]
             operands = [*products[0].operands, op.operands[1 if is_first else 0]]
             if op.name == "arith.subf":
                 subtracted = 2 if is_first else 0
                 operands[subtracted] = builder.value("arith.negf", [operands[subtracted]], type)
             builder.replace(op, builder.value("math.fma", operands, type))
+    return has_any
 
 
 def _named(module: Module) -> Iterator[tuple[str, Op]]:

@@ -4,6 +4,7 @@ import contextlib
 import contextvars
 import runpy
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 from unittest import mock
 
@@ -20,11 +21,17 @@ from triton_amd_gather.simulator import SimulatorError
 
 INPUTS = 4
 _SIBLINGS = {"full": Recipe(chip="full", lower=True), "stock": Recipe(lower=False)}
+_ROUNDED = 2e-2
+"""A weight that is rounded to 16 bits the other way can change a result by this share of the largest."""
 _WAVE_ORDERS = ("forward", "reverse", "skewed")
 
 
 class StockFailsError(Exception):
     """Stock Triton cannot compile or run this kernel, so there is nothing to compare with."""
+
+
+class FusedOtherwiseError(Exception):
+    """Only the last bits differ from stock's, and none does without `enable_fp_fusion`. Our own binaries agree."""
 
 
 def script(spec):
@@ -77,16 +84,22 @@ def compare(spec, kernel):
             with mock.patch.object(guards, "hold", return_value=False):
                 difference = _difference(_run(spec, kernel, number, spec.arch, spec.mode, spec.stages)[0], results)
             assert not difference, f"the binary for a launch that fails the guards has {difference}\n{sites}"
-        if number == 0 and spec.mode == "auto" and spec.sibling != "none" and _may_choose(spec):
-            sibling = _run(spec, kernel, number, spec.arch, "auto", spec.stages, _SIBLINGS[spec.sibling])[0]
-            assert not (difference := _difference(sibling, results)), f"another binary has {difference}\n{sites}"
+        if number == 0 or spec.rough:
+            _check_sibling(spec, kernel, number, results)
         is_reordered = spec.rough and getattr(compiled.metadata, "gather_defers_sums", False) and number not in (1, 2)
         # Each part rounds its weights to 16 bits relative to its own maximum.
-        tolerance = 2e-2 if spec.rough and len(ours) > 1 else 1e-5 if is_reordered else 0
+        tolerance = _ROUNDED if spec.rough and len(ours) > 1 else 1e-5 if is_reordered else 0
         if difference := _difference(results, expected, tolerance):
             # On gfx950 stock's async loads scramble a tile whose swizzle is wider than a wave.
             if not _difference(results, _run_stock(spec, kernel, number, safe_arch, 1)[0]):
                 raise StockFailsError("its result depends on num_stages")
+            if spec.rough and triton.knobs.language.default_fp_fusion and not _difference(results, expected, _ROUNDED):
+                for sibling in _SIBLINGS:
+                    _check_sibling(replace(spec, sibling=sibling), kernel, number, results)
+                with triton.knobs.language.scope(), _kernel(source(spec)) as unfused:
+                    triton.knobs.language.default_fp_fusion = False
+                    compare(spec, unfused)
+                raise FusedOtherwiseError(f"{difference} of input {number}\n{sites}")
             raise AssertionError(f"{difference} of input {number}\n{sites}")
         if extra := _touched_beyond(ours, stock):
             # Stock may do less than the source says, as when it skips the indices of a loop that never runs.
@@ -95,6 +108,12 @@ def compare(spec, kernel):
                 extra &= _touched_beyond(ours, _run_stock(spec, pinned, number, safe_arch, safe_stages)[1])
         assert not extra, f"touched bytes of {sorted(extra)} that stock does not, on input {number}\n{sites}"
     return took_dma, sites
+
+
+def _check_sibling(spec, kernel, number, results):
+    if spec.mode == "auto" and spec.sibling != "none" and _may_choose(spec):
+        sibling = _run(spec, kernel, number, spec.arch, "auto", spec.stages, _SIBLINGS[spec.sibling])[0]
+        assert not (difference := _difference(sibling, results)), f"the {spec.sibling} binary has {difference}"
 
 
 def _may_choose(spec):
