@@ -43,7 +43,7 @@ class Kernel:
     fuses_products: bool = False
     """Whether a loop's multiply-adds are written out. LLVM may fuse only some of them in stock's binary."""
     only_defers: bool = False
-    """Whether those two are all that we do: this binary gains nothing, but another of the kernel's may have those bits."""
+    """Whether those two are all that we do: this binary gains nothing, but another of the kernel may have its bits."""
 
     lds_budget: int = 0
     """What one ring or copy may take."""

@@ -19,6 +19,7 @@ from .lowering.verify import verify as verify_transfers
 from .pipeline.exchanges import exchange_directly
 from .pipeline.in_place import build_in_place
 from .pipeline.lds import resolve_addresses
+from .pipeline.neighbours import read_neighbours
 from .pipeline.ring import build_ring
 from .planning import planner
 from .planning.footprint import resident
@@ -257,6 +258,11 @@ def sum_layouts(kernel: Kernel) -> None:
 def direct_exchanges(kernel: Kernel) -> None:
     if kernel.shared_dots:
         exchange_directly(kernel.program.edit(), kernel.shared_dots)
+
+
+def neighbouring_reads(kernel: Kernel) -> None:
+    if kernel.planned and not kernel.options.target.has_transposing_reads and kernel.program.mentions("tt.dot"):
+        read_neighbours(kernel.program.edit())
 
 
 def lds_addresses(kernel: Kernel) -> None:

@@ -26,6 +26,8 @@ class Reader:
     """The elements along the reduction that a lane holds in a run."""
     parts: int = 1
     """The waves share the tile out in this many. Those with the same part each read all of it."""
+    neighbours: int = 1
+    """Where the chip has no transposing read, a lane reads so many elements of a row at once."""
 
 
 def is_elementwise(op: Op) -> bool:
@@ -84,6 +86,12 @@ def feeds_dot(tile: Value, users: Users) -> bool:
     return False
 
 
+def neighbours(operand: Value, layout: OperandEncoding) -> int:
+    """How many of a lane's matrix instructions one read of LDS can serve. More than 8 bytes would gain nothing."""
+    bits = bit_width(operand.type)
+    return max(min(shape_of(operand.type)[layout.side] // layout.span, 64 // bits), 1) if bits < 32 else 1
+
+
 def readers(access: RowAccess, users: Users, module: Module) -> tuple[Reader, ...]:
     found: dict[Reader, None] = {}
     seen, stack = set(), [(access.op.result, access.column_axis)]
@@ -94,7 +102,8 @@ def readers(access: RowAccess, users: Users, module: Module) -> tuple[Reader, ..
             repeat = access.repeats[access.column_axis if along_row else 1 - access.column_axis]
             size, waves = layout.parent.instruction[layout.side], layout.parent.waves[layout.side]
             parts = min(waves, max(shape_of(value.type)[layout.side] // size, 1))
-            found[Reader(along_row, size, max(layout.k_width // repeat, 1), parts)] = None
+            run = neighbours(value, layout) if access.repeats == (1, 1) else 1
+            found[Reader(along_row, size, max(layout.k_width // repeat, 1), parts, run)] = None
             continue
         for op in users.get(value, ()):
             keeps_shape = is_elementwise(op) and bit_width(op.results[0].type) > 1

@@ -1,6 +1,8 @@
 """Typed views of the layouts that the passes read and change. Their text must have its aliases written out."""
 
 import json
+import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -27,6 +29,11 @@ class OperandEncoding:
     parent: MatrixEncoding
     k_width: int
     """The elements along the reduction that a lane holds in a run."""
+
+    @property
+    def span(self) -> int:
+        """The rows of A, or the columns of B, that the waves cover with one instruction each."""
+        return self.parent.instruction[self.side] * self.parent.waves[self.side]
 
 
 @dataclass(frozen=True)
@@ -85,6 +92,29 @@ def with_whole_rows(linear: str, columns: int) -> str:
     bases = {name: [[basis[0], 0] for basis in json.loads(fields[name])] for name in ("register", "lane", "warp")}
     bases["register"] = [[0, 1 << bit] for bit in range(columns.bit_length() - 1)] + [*filter(any, bases["register"])]
     return f"#ttg.linear<{dictionary({name: str(each) for name, each in bases.items()} | {'block': '[]'})}>"
+
+
+def with_bases(linear: str, moved: Callable[[list[int]], list[int]]) -> str:
+    """A linear layout in which each bit of a register's, a lane's or a wave's number has its step `moved`."""
+    fields = parse_dictionary(linear.partition("<{")[2][:-2])
+    return f"#ttg.linear<{dictionary({name: str(list(map(moved, json.loads(x)))) for name, x in fields.items()})}>"
+
+
+def with_runs_first(linear: str) -> str:
+    """The same 2-D layout, with a lane's registers in the order of their elements. Only so are its stores wide."""
+    fields = parse_dictionary(linear.partition("<{")[2][:-2])
+    registers = json.loads(fields["register"])
+    across = int(registers[0][1] == 0)
+    fields["register"] = str(sorted(registers, key=lambda step: (step[across], step[1 - across])))
+    return f"#ttg.linear<{dictionary(fields)}>"
+
+
+def innermost_axis(shared: str) -> int | None:
+    """The axis along which a 2-D buffer's neighbouring elements lie."""
+    if found := re.search(r"order = \[(\d)", shared):
+        return int(found[1])
+    found = re.search(r"offset = \[\[(\d+), (\d+)\]", shared)
+    return int(found[1] == "0") if found else None
 
 
 def sliced(parent: str | None, axis: int) -> str:

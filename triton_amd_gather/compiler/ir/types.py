@@ -1,7 +1,7 @@
 """Questions about types, which the IR keeps as text."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from .syntax import split_list
@@ -63,6 +63,12 @@ def shape_of(type: str) -> tuple[int, ...]:
     """A tensor's shape. A scalar has none."""
     tensor = tensor_type(type)
     return tensor.shape if tensor else ()
+
+
+def with_layout(type: str, layout: str) -> str:
+    """A scalar has none, and stays as it is."""
+    tensor = tensor_type(type)
+    return str(replace(tensor, encoding=layout)) if tensor else type
 
 
 def element_type(type: str) -> str:

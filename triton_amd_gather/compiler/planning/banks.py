@@ -95,7 +95,9 @@ def _first_phase(reader: Reader, element: int, target: Target) -> tuple[int, lis
         lanes = target.b128_phase if size == 16 else range(min(target.banks * 4 // max(size, 4), 32))
         return max(size, 4), [(lane % reader.size, lane // reader.size * size) for lane in lanes]
     if not target.has_transposing_reads or element > 2:
-        return 4, [(lane // reader.size * reader.k_width, lane % reader.size * element) for lane in range(32)]
+        run = element * (1 if target.has_transposing_reads else reader.neighbours)
+        lanes = range(32 if run <= 4 else 16)
+        return max(run, 4), [(lane // reader.size * reader.k_width, lane % reader.size * run) for lane in lanes]
     # Sixteen lanes of a transposing read cover a block of rows, 16 elements wide.
     size = 16 if target.has_tdm and element == 2 else 8
     across = 16 * element // size

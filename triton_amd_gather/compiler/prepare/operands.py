@@ -5,15 +5,12 @@ LDS already, so each lane can read its own part of them, and the second trip is 
 """
 
 import math
-from dataclasses import replace
 
-from ..analysis.consumers import is_elementwise, wave_bytes
-from ..ir import Builder, Module, Op, Value, bit_width, shape_of, tensor_type
-from ..ir.encodings import BlockedEncoding, OperandEncoding, encoding_of, sliced
-from ..ir.views import Constant, Dot, Load
-
-_SOURCES = ("tt.splat", "tt.make_range", "arith.constant")
-_SHAPING = ("tt.broadcast", "tt.expand_dims")
+from ..analysis.consumers import wave_bytes
+from ..ir import Builder, Module, Op, bit_width, shape_of, tensor_type
+from ..ir.encodings import BlockedEncoding, OperandEncoding, encoding_of
+from ..ir.views import Dot, Load
+from ..pipeline.relayout import is_computed, recomputed
 
 
 def compute_in_place(loop: Op, module: Module, waves: int) -> None:
@@ -29,7 +26,7 @@ def compute_in_place(loop: Op, module: Module, waves: int) -> None:
         if is_trip and is_shared_out and not Load.of(source.op) and _comes_from_loads(op, loop):
             builder, type = Builder(op.loc), tensor_type(result.type)
             assert type and type.encoding
-            builder.replace(op, _recomputed(builder, source, module.expand(type.encoding), {}))
+            builder.replace(op, recomputed(builder, source, module.expand(type.encoding), {}))
 
 
 def _comes_from_loads(conversion: Op, loop: Op) -> bool:
@@ -41,7 +38,7 @@ def _comes_from_loads(conversion: Op, loop: Op) -> bool:
     seen, stack = {value}, [value]
     while stack:
         op = stack.pop().op
-        if op is None or (not _is_computed(op) and not (Load.of(op) and op.block is loop.body)):
+        if op is None or (not is_computed(op) and not (Load.of(op) and op.block is loop.body)):
             return False
         fresh = [x for x in op.operands if shape_of(x.type) and x not in seen and not Load.of(op)]
         seen.update(fresh)
@@ -54,29 +51,3 @@ def _comes_from_loads(conversion: Op, loop: Op) -> bool:
             return False
         stack += (op.result for op in users[x] if op is not conversion and op.result not in stack)
     return bool(tiles)
-
-
-def _is_computed(op: Op) -> bool:
-    return len(op.results) == 1 and (is_elementwise(op) or op.name in (*_SOURCES, *_SHAPING))
-
-
-def _recomputed(builder: Builder, value: Value, layout: str, known: dict[tuple[Value, str], Value]) -> Value:
-    op, tensor = value.op, tensor_type(value.type)
-    if op is None or tensor is None:
-        return value
-    if (value, layout) not in known:
-        type = str(replace(tensor, encoding=layout))
-        if Load.of(op):
-            result = builder.value("ttg.convert_layout", [value], type)
-        elif op.name == "ttg.convert_layout":
-            result = _recomputed(builder, op.operands[0], layout, known)
-        elif constant := Constant.of(op):
-            result = builder.filled(constant, type)
-        else:
-            inner = sliced(layout, op.integer("axis")) if op.name == "tt.expand_dims" else layout
-            result = builder.block.append(
-                op.clone({x: _recomputed(builder, x, inner, known) for x in op.operands})
-            ).result
-            result.type = type
-        known[value, layout] = result
-    return known[value, layout]

@@ -4,13 +4,13 @@ A kernel then has the same bits in all of its binaries, whichever layouts they h
 """
 
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import replace
 
 from ..analysis.reductions import depends_on_order, is_product
 from ..analysis.tracing import before_conversions
 from ..ir import Builder, Module, Op, Value, element_type, shape_of, tensor_type
 from ..ir.encodings import MatrixEncoding, encoding_of, sliced
 from ..ir.locations import named, names
+from ..ir.types import with_layout
 
 _NAME = "amd_gather.sum."
 
@@ -86,7 +86,7 @@ def _run_in(op: Op, layout: str) -> None:
 
     def terms(value: Value) -> Value:
         """Stock does not round a product before it adds it, as an exchange between the lanes would."""
-        type, source = _with_layout(value.type, layout), before_conversions(value).op
+        type, source = with_layout(value.type, layout), before_conversions(value).op
         if source and source.name == "arith.mulf" and source.block is op.block:
             return builder.value(source.name, [converted(factor, type) for factor in source.operands], type)
         return converted(value, type)
@@ -94,13 +94,6 @@ def _run_in(op: Op, layout: str) -> None:
     twin = op.clone({x: terms(x) for x in op.operands})
     builder.block.append(twin)
     for result in twin.results:
-        result.type = _with_layout(
-            result.type, sliced(layout, op.integer("axis")) if op.name == "tt.reduce" else layout
-        )
+        result.type = with_layout(result.type, sliced(layout, op.integer("axis")) if op.name == "tt.reduce" else layout)
     function.replace_uses({old: converted(new, old.type) for old, new in zip(op.results, twin.results, strict=True)})
     op.replace_with(builder.ops)
-
-
-def _with_layout(type: str, layout: str) -> str:
-    tensor = tensor_type(type)
-    return str(replace(tensor, encoding=layout)) if tensor else type
