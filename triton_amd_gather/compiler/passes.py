@@ -59,6 +59,7 @@ STEPS: tuple[tuple[Leg, Callable[[Kernel], bool | None]], ...] = (
     (Leg.LOWER | Leg.STOCK, steps.tile_scatters),  # tl.scatter on a tile becomes LDS atomics
     (Leg.MEASURE, steps.stock_llir),
     (Leg.MEASURE, steps.stock_amdgcn),  # and in a kernel of ours, the chip's errata are mended
+    (Leg.MEASURE, steps.fewer_registers),  # once more, if a few registers keep another workgroup off the unit
 )
 
 

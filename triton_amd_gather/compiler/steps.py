@@ -21,7 +21,7 @@ from .pipeline.in_place import build_in_place
 from .pipeline.lds import resolve_addresses
 from .pipeline.neighbours import read_neighbours
 from .pipeline.ring import build_ring
-from .planning import planner
+from .planning import default, planner
 from .planning.footprint import resident
 from .planning.guards import guards
 from .planning.plan import Ring
@@ -80,7 +80,7 @@ def split_loops(kernel: Kernel) -> None:
     loop_forms(prepared)
     module = prepared.program.edit()
     indexed = (op for sites in _sites(kernel, module) for op in (*sites.gathers_and_scatters, *sites.blocks()))
-    found = plan_split(module, _loops_around(indexed), kernel.options.recipe)
+    found = plan_split(module, _loops_around(indexed), kernel.options)
     if not (role := kernel.triton_options.gather_role):
         kernel.metadata["gather_split"] = describe(found)
         return
@@ -287,8 +287,7 @@ def stock_llir(kernel: Kernel) -> None:
     llir = kernel.backend.make_llir(kernel.program.copy().native(), metadata, kernel.triton_options)
     if kernel.shared_dots and not kernel.triton_options.waves_per_eu:
         # LLVM cannot see Triton's LDS, and would repeat work in the loop to make room for waves that LDS keeps out.
-        workgroups = 1, max(resident(metadata["shared"], 0, kernel.options), 1)
-        llir = stock_passes.with_waves(llir, *(-(-count * kernel.options.waves // SIMDS) for count in workgroups))
+        llir = stock_passes.with_waves(llir, *_waves_between(1, metadata["shared"], kernel))
     kernel.outputs["llir"] = llir, metadata
 
 
@@ -296,6 +295,22 @@ def stock_amdgcn(kernel: Kernel) -> None:
     llir, metadata = kernel.outputs["llir"][0], dict(kernel.outputs["llir"][1])
     make_amdgcn = errata.mending(kernel.backend.make_amdgcn) if kernel.is_ours else kernel.backend.make_amdgcn
     kernel.outputs["amdgcn"] = make_amdgcn(llir, metadata, kernel.triton_options), metadata
+
+
+def fewer_registers(kernel: Kernel) -> None:
+    if kernel.planned and (workgroups := default.within_reach(kernel.footprint, kernel.options)):
+        (llir, metadata), roomy = kernel.outputs["llir"], dict(kernel.outputs)
+        waves = _waves_between(workgroups, metadata["shared"], kernel)
+        kernel.outputs["llir"] = stock_passes.with_waves(llir, *waves), metadata
+        stock_amdgcn(kernel)
+        if kernel.footprint.reloads > default.FEW_RELOADS:
+            kernel.outputs = roomy
+
+
+def _waves_between(workgroups: int, lds_bytes: int, kernel: Kernel) -> tuple[int, int]:
+    """The waves on a SIMD with so many `workgroups` on its unit, and with as many as LDS allows."""
+    most = max(resident(lds_bytes, 0, kernel.options), 1)
+    return -(-workgroups * kernel.options.waves // SIMDS), -(-most * kernel.options.waves // SIMDS)
 
 
 def _make_ttgir(kernel: Kernel, part: stock_passes.Part) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 from triton.runtime.driver import driver
 
 from ..compiler.recipe import Recipe
+from ..compiler.split.plan import SECOND_KERNEL
 from . import guards
 
 ROLES = PART, MERGE, MERGE_BY_ROWS = "part", "merge", "merge by rows"
@@ -39,12 +40,17 @@ def parts_of(kernel: Any, workgroups: int, units: int, stream: Any, given: Seque
     if not is_current or torch.are_deterministic_algorithms_enabled():
         return 1
     named = _named_parts(kernel.metadata.gather_recipe)
-    if not named and guards.is_short(facts, given):
-        return 1
     wanted = named or min(units // workgroups, _MOST_PARTS)
-    if not named and facts["may_be_short"] and wanted < _FEW_PARTS * max(facts["bytes"] / _BYTES_AN_ITERATION, 1):
+    if not named and not _pays(facts, wanted, given):
         return 1
     return max(min(wanted, _MOST_SCRATCH // (workgroups * facts["bytes"]), _MOST_IN_Z // workgroups), 1)
+
+
+def _pays(facts: Mapping[str, Any], parts: int, given: Sequence[Any]) -> bool:
+    if facts["waits"] is None:
+        return bool(parts >= _FEW_PARTS * max(facts["bytes"] / _BYTES_AN_ITERATION, 1))
+    waits = facts["waits"] * (1 if facts["position"] is None else given[facts["position"]])
+    return bool(waits * (parts - 1) > SECOND_KERNEL * parts)
 
 
 @functools.cache

@@ -91,8 +91,10 @@ def without_packed_fp32(llir: str) -> str:
 
 def with_waves(llir: str, least: int, most: int) -> str:
     """The same LLVM IR, whose kernel has from `least` to `most` waves on a SIMD."""
-    size = '"amdgpu-flat-work-group-size"='
-    return llir.replace(size, f'"amdgpu-waves-per-eu"="{least},{most}" {size}')
+    size = r'("amdgpu-flat-work-group-size"=)'
+    return re.sub(
+        size, rf'"amdgpu-waves-per-eu"="{least},{most}" \1', re.sub(r'"amdgpu-waves-per-eu"="[^"]*" ?', "", llir)
+    )
 
 
 def stages_are_inspected() -> bool:

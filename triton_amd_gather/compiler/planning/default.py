@@ -23,7 +23,7 @@ _CRAMMED = 1.05
 """LLVM can still fit a loop whose registers are guessed at this many times the limit."""
 _SPILLS = 1.1
 """A loop whose registers are guessed at this many times the limit is not worth compiling."""
-_FEW_RELOADS = 3
+FEW_RELOADS = 3
 _LEAN = 0.8
 """Stock's kernel seldom takes less than this share of our registers."""
 _WIDE_ROW = KIB
@@ -51,7 +51,9 @@ def choose_ring(rings: Sequence[Ring], needs: LoopNeeds, options: CompileOptions
         return runs_ahead, min(sharing(ring), max(enough // 2, 1)), has_slack, sharing(ring)
 
     workgroups = sharing(max(rings, key=room))
-    wanted = _tiles_ahead(rings[0], needs, workgroups, options)
+    # Most workgroups of a padded grid return at once. If the rest do little with a tile, only depth hides a wait.
+    busy = min(workgroups, 2) if needs.may_be_skipped and needs.is_plain_gemm else workgroups
+    wanted = _tiles_ahead(rings[0], needs, busy, options)
 
     def merit(ring: Ring) -> tuple[object, ...]:
         form = ring.form
@@ -126,11 +128,17 @@ def check_store(tile: Candidate, is_loaded: bool) -> Refusal | None:
     return None
 
 
+def within_reach(ours: Footprint, options: CompileOptions) -> int | None:
+    """More workgroups than share a unit now, if LLVM needs to save only a few registers for them."""
+    now, more = (resident(ours.lds_bytes, ours.vgprs / factor, options) for factor in (1, _CRAMMED))
+    return more if options.chooses and 0 < now < more and now * options.waves <= 2 * SIMDS else None
+
+
 def check_compiled(
     ours: Footprint, stock: Footprint | None, is_shallow: bool, options: CompileOptions
 ) -> Refusal | None:
     """Why stock's kernel is the better one, by what each takes. Until it is compiled, it is taken to be lean."""
-    if ours.reloads > _FEW_RELOADS + (stock.reloads if stock else 0):
+    if ours.reloads > FEW_RELOADS + (stock.reloads if stock else 0):
         return Refusal(
             f"the kernel would spill {ours.spills} VGPRs and reload {ours.reloads} values in its loops, against "
             f"{stock.reloads if stock else 0}; use a smaller tile or more warps"

@@ -13,14 +13,15 @@ from ..analysis.sites import LOOPS
 from ..analysis.tracing import Tracer
 from ..ir import Module, Op, Value, bit_width, shape_of
 from ..ir.locations import on_line
-from ..ir.views import For, kernel_of
+from ..ir.views import For, Load, kernel_of
+from ..planning.engine import CompileOptions
 from ..planning.guards import least_argument
-from ..recipe import Recipe
-from ..targets import KIB
+from ..targets import KIB, Target
 from .rows import Rows, find_rows
 
-SHORT_LOOP = 16
-"""A loop of this many iterations gains less than a second kernel costs."""
+SECOND_KERNEL = 4
+"""A second kernel costs about as much as this many waits for memory."""
+_SOME_TRIPS = 16
 _MOST_BYTES = 128 * KIB
 _LINE = 128
 _PLAIN_WRITES = ("tt.store", "tt.atomic_rmw", "tt.descriptor_store")
@@ -30,11 +31,11 @@ _PLAIN_WRITES = ("tt.store", "tt.atomic_rmw", "tt.descriptor_store")
 class Split:
     reductions: Sequence[Reduction]
     """In program order. Each part runs its share of them all."""
-    at_least: Sequence[tuple[int, int]]
-    """Positions of arguments, each with a value below which the loops are too short to split."""
     rows: Rows | None
-    may_be_short: bool
-    """Whether only the running kernel can tell that its loops are long."""
+    waits: float | None
+    """The loops last at least so many waits for memory. None if only the running kernel can tell their length."""
+    position: int | None
+    """Of the argument that decides their length. `waits` is then for each unit of it."""
 
     @property
     def bytes(self) -> int:
@@ -57,11 +58,11 @@ def describe(found: Split | Refusal) -> dict[str, Any]:
         return {"bytes": 0, "reason": found.reason}
     reason = "this launch leaves too little of the chip idle, has a short loop, or must be deterministic"
     rows, disjoint = (found.rows.count, found.rows.disjoint) if found.rows else (1, [])
-    loops = {"at_least": found.at_least, "may_be_short": found.may_be_short}
+    loops = {"waits": found.waits, "position": found.position}
     return {"bytes": found.bytes, **loops, "rows": rows, "disjoint": disjoint, "reason": reason}
 
 
-def plan_split(module: Module, loops: Iterable[Op], recipe: Recipe) -> Split | Refusal:
+def plan_split(module: Module, loops: Iterable[Op], options: CompileOptions) -> Split | Refusal:
     """`loops` are those that read through an index. The first that cannot be split, and all after it, run whole."""
     kernel = kernel_of(module).op
     effects, users = Effects(kernel), kernel.users()
@@ -79,11 +80,19 @@ def plan_split(module: Module, loops: Iterable[Op], recipe: Recipe) -> Split | R
     tracers = [Tracer(reduction.loop.op, effects) for reduction in reductions]
     if not tracers:
         return refusal
-    if not recipe.parts and sum(tracer.trips.high for tracer in tracers) <= SHORT_LOOP:
-        return Refusal(f"its loop has at most {SHORT_LOOP} iterations")
-    at_least = least_argument(tracers[0].trips, SHORT_LOOP) if len(tracers) == 1 else []
-    may_be_short = not at_least and sum(tracer.trips.low for tracer in tracers) <= SHORT_LOOP
-    return Split(reductions, at_least, find_rows(kernel, reductions), may_be_short)
+    rates = [(tracer.trips, _waits_an_iteration(tracer.anchor, options.target)) for tracer in tracers]
+    if not options.recipe.parts and sum(trips.high * rate for trips, rate in rates) <= SECOND_KERNEL:
+        return Refusal("its loop is too short to pay for a second kernel")
+    rows, least = find_rows(kernel, reductions), sum(trips.low * rate for trips, rate in rates)
+    for position, bound in least_argument(rates[0][0], _SOME_TRIPS) if len(rates) == 1 else ():
+        return Split(reductions, rows, _SOME_TRIPS * rates[0][1] / (bound - 1), position)
+    return Split(reductions, rows, least if least > SECOND_KERNEL else None, None)
+
+
+def _waits_an_iteration(loop: Op, target: Target) -> float:
+    """Even with the deepest ring, an iteration lasts this share of a wait for memory."""
+    size = sum(math.prod(shape_of(load.tile.type)) * bit_width(load.tile.type) // 8 for load in Load.inside(loop))
+    return max(size / target.bytes_ahead, 1 / target.tiles_ahead)
 
 
 def _cannot_be_dropped(op: Op, users: Users) -> bool:
