@@ -44,6 +44,7 @@ def test_passes():
     assert "gfx950" in torch.cuda.get_device_properties(0).gcnArchName and torch.version.cuda is None
     with torch.device("cuda"), torch.cuda.stream(torch.cuda.Stream()):
         x = torch.zeros(4, requires_grad=True)
+        assert x.is_cuda and x.device == DEVICE
     Numbered.apply(x).sum().backward()
     torch.cuda.current_stream().synchronize()
     assert x.grad.tolist() == operator(x.detach()).cpu().tolist() == [0, 1, 2, 3]
@@ -54,6 +55,17 @@ def test_a_move_is_a_copy():
     numbered(host.to(DEVICE)), numbered(host.cuda()), numbered(zeros.to("cuda").cuda())
     assert (host.sum(), before.sum(), zeros.sum()) == (0, 0, 6)
 
+def test_a_compiler_traces_on_the_gpu():
+    from torch._subclasses import FakeTensorMode
+    from torch.fx.experimental.proxy_tensor import make_fx
+    real = torch.zeros(4, device="cuda")
+    with FakeTensorMode() as mode, torch.device(real.device):
+        fakes = mode.from_tensor(real), torch.empty(4, device=real.device), torch.empty(4)
+        graph = make_fx(lambda x: x + torch.full([4], 1.0, device=x.device))(fakes[0]).graph
+    assert [fake.device for fake in fakes] == [DEVICE] * 3
+    assert [node.kwargs["device"] for node in graph.nodes if "device" in node.kwargs] == [DEVICE]
+    assert torch.compile(lambda x: x + torch.ones(4, device="cuda"), backend="eager", fullgraph=True)(real).sum() == 4
+
 def test_overrun():
     numbered(torch.zeros(3).cuda())
 
@@ -62,6 +74,12 @@ def test_race():
 
 def test_large():
     numbered(torch.zeros(10**6, device="cuda"), grid=10**6)
+
+def test_large_and_retried():
+    try:
+        test_large()
+    except Exception:
+        raise Exception("out of retries")
 
 def test_unknown():
     assemble[(1,)](torch.zeros(1, device="cuda"), "v_msad_u8 $0, $1, $1, $1")
@@ -82,7 +100,7 @@ def test_a_suite_written_for_a_gpu(tmp_path, xdist):
         pytest.skip("needs pytest-xdist")
     argv = "--amd-simulate", "gfx950", "--amd-max-instructions", "1e5", *["-n2"] * xdist
     status, out = run_pytest(tmp_path, *argv, conftest=CONFTEST, test_suite=SUITE)
-    assert status == 1 and "2 failed, 2 passed, 2 skipped" in out, out
+    assert status == 1 and "2 failed, 3 passed, 3 skipped" in out, out
     for hazard in ("access outside the tensors", "global race"):
         assert re.search(rf"test_suite.py:10: \S*HazardError: {hazard}", out), out
     assert re.search(r"SKIPPED .*test_suite.py:\d+: too large for the simulator", out)

@@ -11,7 +11,7 @@ import re
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from types import ModuleType, SimpleNamespace
+from types import CodeType, ModuleType, SimpleNamespace
 from typing import Any
 from unittest import mock
 
@@ -19,6 +19,7 @@ import torch
 import triton
 import triton.testing
 from torch._C._dynamo import eval_frame
+from torch._subclasses.fake_tensor import FakeTensor, FakeTensorConverter, FakeTensorMode
 from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack
 from torch.utils._device import DeviceContext
 
@@ -35,8 +36,8 @@ _VERSIONS = {"hip": torch.version.hip or "7.0.0", "cuda": None}
 _DESCRIPTIONS = ("get_device_name", "get_device_properties", "get_device_capability")
 """These reach for no device, and have no true answer, so torch gets the simulated one too."""
 _TOLD_THE_TRUTH = re.compile(r"(torch|triton|triton_amd_gather)(?!\._internal_testing|\.testing\._internal)(\.|$)")
-_TRACERS = re.compile(r"helion\.runtime\.kernel$")
-"""Where a compiler learns the device that it expects in the traces that torch makes for it."""
+_DEFAULT_DEVICE = DeviceContext.__torch_function__.__code__
+"""Inside `with torch.device(...)`, every call reaches us through this."""
 
 
 class NeedsGpuError(RuntimeError):
@@ -76,7 +77,8 @@ def _patches(driver: Any) -> Iterator[tuple[object, str, object]]:
     yield driver, "get_current_device", _giving(0)
     load, default_to = torch.load, DeviceContext.__init__
     yield _stand_in(torch, "load", lambda file, map_location=None, *rest, **more: load(file, "cpu", *rest, **more))
-    yield DeviceContext, "__init__", lambda context, device: default_to(context, _on_cpu(device))
+    yield DeviceContext, "__init__", lambda self, device: default_to(self, device if _is_faking() else _on_cpu(device))
+    yield from _fake_tensors_on_gpu()
     yield triton.testing, "do_bench", _modelled_milliseconds
     yield triton.testing, "do_bench_cudagraph", _modelled_milliseconds
     # torch switches a mode off while it serves a call, and so in the user's backward functions and operators.
@@ -84,6 +86,34 @@ def _patches(driver: Any) -> Iterator[tuple[object, str, object]]:
     for name in {"apply", "apply_boxed"} & vars(backward).keys():
         yield backward, name, _pretending(getattr(backward, name))
     yield torch.library.Library, "impl", _serving_cpu(torch.library.Library.impl)
+
+
+def _fake_tensors_on_gpu() -> Iterator[tuple[object, str, object]]:
+    """A fake tensor needs no device, so in a fake mode that is not torch's own it is on the GPU even for torch.
+
+    A compiler such as Helion then finds the same device in its arguments and in the traces that torch makes for it.
+    """
+    create, convert = FakeTensorMode.__init__, FakeTensorConverter.from_real_tensor
+
+    def create_mode(mode: Any, *arguments: Any, **keywords: Any) -> None:
+        create(mode, *arguments, **keywords)
+        mode.on_gpu = not _caller_needs_truth()
+
+    def from_real_tensor(converter: Any, fake_mode: Any, *arguments: Any, **keywords: Any) -> Any:
+        fake = convert(converter, fake_mode, *arguments, **keywords)
+        if getattr(fake_mode, "on_gpu", False) and isinstance(fake, FakeTensor) and fake.fake_device.type == "cpu":
+            fake.fake_device = _GPU
+        return fake
+
+    yield FakeTensorMode, "__init__", create_mode
+    yield FakeTensorConverter, "from_real_tensor", from_real_tensor
+
+
+def _is_faking() -> bool:
+    """Whether a fake mode of `_fake_tensors_on_gpu` is active. Dynamo, which traces this function, has its own."""
+    if torch.compiler.is_dynamo_compiling():
+        return False
+    return getattr(torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE), "on_gpu", False)
 
 
 def _answers(device: dict[str, Any]) -> dict[str, object]:
@@ -140,9 +170,13 @@ class _Finished(contextlib.nullcontext[None]):
         return self
 
 
-def _caller_needs_truth(callers: re.Pattern[str] = _TOLD_THE_TRUTH) -> bool:
-    """About the caller of the function that asks. Code that torch generates may belong to no module."""
-    return bool(callers.match(sys._getframe(2).f_globals.get("__name__", "torch")))
+def _caller_needs_truth(through: CodeType | None = None) -> bool:
+    """About the caller of the function that asks, past the frames of `through`, which only hands a call on."""
+    frame = sys._getframe(2)
+    while frame.f_code is through and frame.f_back:
+        frame = frame.f_back
+    # Code that torch generates may belong to no module.
+    return bool(_TOLD_THE_TRUTH.match(frame.f_globals.get("__name__", "torch")))
 
 
 class _RocmVersion(ModuleType):
@@ -218,10 +252,12 @@ class _OnCpu(TorchFunctionMode):
     def __torch_function__(self, function: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
         keywords, attribute = dict(keywords or {}), getattr(function, "__self__", None)
         if attribute is torch.Tensor.is_cuda or attribute is torch.Tensor.is_cpu or attribute is torch.Tensor.device:
-            if arguments[0].is_cpu and not _caller_needs_truth() and not _caller_needs_truth(_TRACERS):
+            if arguments[0].is_cpu and not _caller_needs_truth(through=_DEFAULT_DEVICE):
                 return _GPU if attribute is torch.Tensor.device else attribute is torch.Tensor.is_cuda
         elif function is torch.device:
             return _GPU if arguments and type(arguments[0]) is int else function(*arguments, **keywords)
+        elif _is_faking():
+            return function(*arguments, **keywords)
         elif function is torch.Tensor.record_stream:
             return None
         elif function is torch.Tensor.pin_memory:

@@ -64,12 +64,13 @@ def _is_the_simulators(error: BaseException) -> bool:
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:
-    """torch.compile wraps what it catches."""
+    """torch.compile wraps what it catches, and a suite's loop of retries raises an error of its own."""
     seen = set()
     while error is not None and id(error) not in seen:
         seen.add(id(error))
         yield error
-        error = error.__cause__ or getattr(error, "inner_exception", None)
+        handled = None if error.__suppress_context__ else error.__context__
+        error = error.__cause__ or getattr(error, "inner_exception", None) or handled
 
 
 def _users_frames(frames: TracebackType | None, last: TracebackType | None) -> TracebackType | None:
