@@ -39,6 +39,8 @@ def mending(make_amdgcn: Callable[..., str]) -> Callable[..., str]:
 
 
 def mended(text: str, target: Target) -> str:
+    if "; illegal copy " in text:  # LLVM reports an error, and goes on without the move.
+        raise ErratumError("LLVM could not copy a vector register to a scalar one")
     if target.misreads_packed_halves and "op_sel:" in text:
         assembly = Assembly(text)
         text = assembly.edited({x: _commuted(x) or _unpacked(x) for x in assembly.instructions if _is_misread(x)})

@@ -19,6 +19,8 @@ _BYTES_AN_ITERATION = 32 << 10
 """A workgroup that merges whole tiles reads about this much in the time of one iteration of a loop."""
 _ROW_TIME = 1 / 32
 """One that merges a single row takes about this share of an iteration for each part."""
+_SATURATING = 1 / 3
+"""This share of the compute units can use all of the memory's bandwidth."""
 _MOST_SCRATCH = 64 << 20
 _MOST_IN_Z = 65535
 
@@ -41,16 +43,18 @@ def parts_of(kernel: Any, workgroups: int, units: int, stream: Any, given: Seque
         return 1
     named = _named_parts(kernel.metadata.gather_recipe)
     wanted = named or min(units // workgroups, _MOST_PARTS)
-    if not named and not _pays(facts, wanted, given):
+    if not named and not _pays(facts, wanted, workgroups / units, given):
         return 1
     return max(min(wanted, _MOST_SCRATCH // (workgroups * facts["bytes"]), _MOST_IN_Z // workgroups), 1)
 
 
-def _pays(facts: Mapping[str, Any], parts: int, given: Sequence[Any]) -> bool:
+def _pays(facts: Mapping[str, Any], parts: int, busy: float, given: Sequence[Any]) -> bool:
+    """Whether so many parts save more than the second kernel costs, if this share of the units is `busy` without."""
     if facts["waits"] is None:
         return bool(parts >= _FEW_PARTS * max(facts["bytes"] / _BYTES_AN_ITERATION, 1))
     waits = facts["waits"] * (1 if facts["position"] is None else given[facts["position"]])
-    return bool(waits * (parts - 1) > SECOND_KERNEL * parts)
+    left = max(1 / parts, facts["traffic"] * busy / _SATURATING)
+    return bool(waits * (1 - left) > SECOND_KERNEL)
 
 
 @functools.cache

@@ -100,6 +100,11 @@ def test_a_called_function_may_find_the_queue_full_and_leave_it_so(name):
     assert waits == [True, False, True]
 
 
+def test_a_copy_that_llvm_gave_up_on_is_refused():
+    with pytest.raises(ErratumError, match="could not copy"):
+        mended("kernel:\n\t ; illegal copy v4 to s6\n\ts_endpgm\n", TARGETS["gfx942"])
+
+
 def test_only_an_offset_is_scaled():
     scaled, plain = "global_load_b32 v1, v2, s[4:5] scale_offset", "global_load_b32 v1, v[2:3], off offset:8"
     assert mend("gfx1250", f"{scaled};{plain} scale_offset") == f"{scaled}\n\t{plain}"

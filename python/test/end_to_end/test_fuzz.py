@@ -79,6 +79,10 @@ RARE = {
         around="flattened", hoisted=False, index="int16", index_load="broadcast", arithmetic="select",
         row_mask="sentinel", column_mask="shrinking", ragged_columns=True, seed=25,
     ),
+    "a scalar base below zero": Spec(
+        mode="auto", ring="early", warps=8, form="view", use="hash", rows=4, columns=2, loop="count", widened=True,
+        order="columns first", row_mask="sentinel", column_mask="bound", epilogue="scatter", seed=40,
+    ),
     "branches that differ only in a descriptor": Spec(
         use="hash", rows=4, widened=True, table="over 4 GiB", column_mask="shrinking"
     ),

@@ -303,3 +303,53 @@ def test_waves_that_share_a_dot_reduce_booleans(gpu):
     assert_moved(gpu, compiled, "T", but_for=table[:16].nbytes)
     scores = table[:16].double() @ table[index].double().T
     assert_equal(out, (scores > 70).view(16, 2, 64).any(2).sum(1) + (scores @ table[index].double()).sum(1))
+
+
+# Faults of Triton and LLVM that only our code would meet --------------------------------------------------------------
+
+
+@triton.jit
+def three_loops(A, Index, W, C, M, N, K):
+    r = tl.arange(0, 16)
+    for m in range(0, M, 16):
+        for n in range(0, N, 16):
+            rows, total = tl.load(Index + m + r), tl.zeros((16, 16), tl.float32)
+            for k in range(0, K, 16):
+                a = tl.load(A + rows[:, None] * K + (k + r)[None, :])
+                total = tl.dot(a, tl.load(W + (k + r)[:, None] * N + (n + r)[None, :]), total)
+            tl.store(C + (m + r)[:, None] * N + (n + r)[None, :], total)
+
+
+@pytest.mark.archs("gfx950", "gfx1250")
+def test_a_ring_wraps_in_a_nest_whose_trip_count_overflows_tritons_range_analysis(gpu):
+    a, w, index = whole_numbers(50, 256), whole_numbers(256, 16), row_numbers(32, 0, 50)
+    out = torch.empty(32, 16, device=gpu.device)
+    compiled = three_loops[(1,)](*on(gpu, a, index, w), out, 32, 16, 256, num_stages=1, gather_mode="auto")
+    assert_equal(out, a[index].float() @ w.float())
+    assert_moved(gpu, compiled, "A")
+
+
+@triton.jit
+def attend_in_one_wave(Q, K, Index, Out, n, scale):
+    d = tl.arange(0, 512)
+    q, top, total, acc = tl.load(Q + d), float("-inf"), 0.0, tl.zeros([512], tl.float32)
+    for start in range(0, n, 8):
+        live = start + tl.arange(0, 8) < n
+        rows = tl.load(Index + start + tl.arange(0, 8), live, other=0)
+        k = tl.load(K + rows[:, None] * 512 + d[None, :], live[:, None], other=0.0)
+        scores = tl.where(live, tl.sum(q[None, :] * k, 1) * scale, float("-inf"))
+        new = tl.maximum(tl.max(scores, 0), top)
+        fade, p = tl.exp(top - new), tl.exp(scores - new)
+        acc, total, top = acc * fade + tl.sum(p[:, None] * k, 0), total * fade + tl.sum(p, 0), new
+    tl.store(Out + d, acc / total)
+
+
+@pytest.mark.archs("gfx950")
+def test_masked_scores_that_all_lanes_share(gpu):
+    generator, out = torch.Generator().manual_seed(0), torch.empty(2, 512, device=gpu.device)
+    q, keys = (torch.randn(*shape, generator=generator).bfloat16() for shape in ((512,), (36, 512)))
+    given = on(gpu, q, keys, torch.arange(36))
+    for row, mode in zip(out, ("off", "auto"), strict=True):
+        compiled = attend_in_one_wave[(1,)](*given, row, 36, 0.04, num_warps=1, gather_mode=mode)
+    assert_equal(out[1], out[0].cpu())
+    assert_moved(gpu, compiled, "K")

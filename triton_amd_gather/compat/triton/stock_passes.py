@@ -16,6 +16,8 @@ from .mlir import TritonModule, run_passes
 
 # The first reorders a loop by pattern. The second aborts the process on a transposed view of a buffer.
 _STOCK_LOOPS_ONLY = ("add_block_pingpong", "add_in_thread_transpose")
+# Its range analysis multiplies the trip counts of a nest. Where that overflows, no carried value seems to change.
+_UNSOUND = "add_fold_true_cmpi"
 _FEATURES = '"target-features"="'
 
 
@@ -63,7 +65,7 @@ def make_ttgir(
         if now > part:
             manager.run(module, "make_ttgir")
             raise _Reached
-        if now is part and (loops_are_stocks or name not in _STOCK_LOOPS_ONLY):
+        if now is part and name != _UNSOUND and (loops_are_stocks or name not in _STOCK_LOOPS_ONLY):
             adder(manager, *arguments)
         now = Part.LAYOUTS if name == "add_accelerate_matmul" else now
 

@@ -6,7 +6,7 @@ from ..analysis.reductions import depends_on_order
 from ..analysis.tracing import before_conversions
 from ..ir import Builder, Op, Value, element_type
 from ..ir.syntax import quote
-from ..ir.views import For
+from ..ir.views import Dot, For
 from ..planning.plan import Ring
 from ..symbolic import algebra as a
 from .body import Body
@@ -50,19 +50,30 @@ def split_off_full_tiles(ring: Ring, work: Work, before: Scope, body: Body) -> l
 
 def _fence_masked_floats(loop: Op, masks: set[Value]) -> None:
     """Keep a tile's bits the same in both loops. LLVM could fuse a product and a sum where no mask parts them."""
-    users = loop.users()
+    users, from_dots = loop.users(), set[Value]()
     for op in list(loop.nested()):
+        if Dot.of(op) or (is_elementwise(op) and not from_dots.isdisjoint(op.operands)):
+            from_dots.update(op.results)
         if masks.isdisjoint(op.operands):
             continue
         masks.update(result for result in op.results if element_type(result.type).startswith("i"))
-        if is_elementwise(op) and (type := element_type(op.result.type)) in _FUSED and not _picks_a_load(op):
-            builder, symbol = Builder(op.loc), quote(f"llvm.arithmetic.fence.{type}")
-            names = {"libname": '""', "libpath": '""', "symbol": symbol, "pure": "true"}
-            fenced = builder.value("tt.extern_elementwise", [op.result], op.result.type, **names)
+        if is_elementwise(op) and element_type(op.result.type) in _FUSED and not _picks_a_load(op):
+            builder = Builder(op.loc)
+            fenced = _fenced(builder, op.result, op.result in from_dots)
             op.replace_with([op, *builder.ops])
             for user in users.get(op.result, ()):
                 if user.name != "tt.reduce" or depends_on_order(user):  # A maximum fuses with nothing.
                     user.operands = [fenced if operand is op.result else operand for operand in user.operands]
+
+
+def _fenced(builder: Builder, value: Value, differs_by_lane: bool) -> Value:
+    """LLVM's own fence costs no register, but is miscompiled on a value that all lanes share."""
+    if differs_by_lane:
+        symbol = quote(f"llvm.arithmetic.fence.{element_type(value.type)}")
+        names = {"libname": '""', "libpath": '""', "symbol": symbol}
+        return builder.value("tt.extern_elementwise", [value], value.type, **names, pure="true")
+    empty = {"asm_string": '""', "constraints": '"=v,0"', "packed_element": "1 : i32"}
+    return builder.value("tt.elementwise_inline_asm", [value], value.type, **empty, pure="true")
 
 
 def _picks_a_load(op: Op) -> bool:

@@ -16,7 +16,7 @@ from ..ir.locations import on_line
 from ..ir.views import For, Load, kernel_of
 from ..planning.engine import CompileOptions
 from ..planning.guards import least_argument
-from ..targets import KIB, Target
+from ..targets import KIB
 from .rows import Rows, find_rows
 
 SECOND_KERNEL = 4
@@ -36,6 +36,8 @@ class Split:
     """The loops last at least so many waits for memory. None if only the running kernel can tell their length."""
     position: int | None
     """Of the argument that decides their length. `waits` is then for each unit of it."""
+    traffic: float
+    """The share of that time for which a loop keeps its compute unit's path to memory busy."""
 
     @property
     def bytes(self) -> int:
@@ -58,7 +60,7 @@ def describe(found: Split | Refusal) -> dict[str, Any]:
         return {"bytes": 0, "reason": found.reason}
     reason = "this launch leaves too little of the chip idle, has a short loop, or must be deterministic"
     rows, disjoint = (found.rows.count, found.rows.disjoint) if found.rows else (1, [])
-    loops = {"waits": found.waits, "position": found.position}
+    loops = {"waits": found.waits, "position": found.position, "traffic": found.traffic}
     return {"bytes": found.bytes, **loops, "rows": rows, "disjoint": disjoint, "reason": reason}
 
 
@@ -80,19 +82,26 @@ def plan_split(module: Module, loops: Iterable[Op], options: CompileOptions) -> 
     tracers = [Tracer(reduction.loop.op, effects) for reduction in reductions]
     if not tracers:
         return refusal
-    rates = [(tracer.trips, _waits_an_iteration(tracer.anchor, options.target)) for tracer in tracers]
-    if not options.recipe.parts and sum(trips.high * rate for trips, rate in rates) <= SECOND_KERNEL:
+    return _with_length(reductions, tracers, find_rows(kernel, reductions), options)
+
+
+def _with_length(
+    reductions: Sequence[Reduction], tracers: Sequence[Tracer], rows: Rows | None, options: CompileOptions
+) -> Split | Refusal:
+    """Even with the deepest ring, an iteration lasts a share of a wait for memory, which grows with its loads."""
+    loads = [_loaded_bytes(tracer.anchor) / options.target.bytes_ahead for tracer in tracers]
+    shares = [max(load, 1 / options.target.tiles_ahead) for load in loads]
+    timed, traffic = list(zip(tracers, shares, strict=True)), sum(loads) / sum(shares)
+    if not options.recipe.parts and sum(tracer.trips.high * share for tracer, share in timed) <= SECOND_KERNEL:
         return Refusal("its loop is too short to pay for a second kernel")
-    rows, least = find_rows(kernel, reductions), sum(trips.low * rate for trips, rate in rates)
-    for position, bound in least_argument(rates[0][0], _SOME_TRIPS) if len(rates) == 1 else ():
-        return Split(reductions, rows, _SOME_TRIPS * rates[0][1] / (bound - 1), position)
-    return Split(reductions, rows, least if least > SECOND_KERNEL else None, None)
+    for position, bound in least_argument(tracers[0].trips, _SOME_TRIPS) if len(tracers) == 1 else ():
+        return Split(reductions, rows, _SOME_TRIPS * shares[0] / (bound - 1), position, traffic)
+    least = sum(tracer.trips.low * share for tracer, share in timed)
+    return Split(reductions, rows, least if least > SECOND_KERNEL else None, None, traffic)
 
 
-def _waits_an_iteration(loop: Op, target: Target) -> float:
-    """Even with the deepest ring, an iteration lasts this share of a wait for memory."""
-    size = sum(math.prod(shape_of(load.tile.type)) * bit_width(load.tile.type) // 8 for load in Load.inside(loop))
-    return max(size / target.bytes_ahead, 1 / target.tiles_ahead)
+def _loaded_bytes(loop: Op) -> int:
+    return sum(math.prod(shape_of(load.tile.type)) * bit_width(load.tile.type) // 8 for load in Load.inside(loop))
 
 
 def _cannot_be_dropped(op: Op, users: Users) -> bool:

@@ -42,7 +42,8 @@ class Addressing:
         offsets, moved, size = self.offsets(w), self.base(w), self.size
         if self.resource is None:
             wide = offsets.astype(np.int64)
-            addresses = (wide if self.scale == 1 else wide * self.scale) + (moved + self.immediate)
+            start = (moved + self.immediate + 2**63) % 2**64 - 2**63  # An address wraps, and its base may be negative.
+            addresses = (wide if self.scale == 1 else wide * self.scale) + start
             # For a flat instruction, the highest active lane decides.
             in_aperture = self.space == "flat" and addresses[w.exec.bit_length() - 1] >> 32 == SCRATCH_BASE >> 32
             return addresses, _whole(active, size), self.space == "scratch" or in_aperture

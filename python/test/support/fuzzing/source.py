@@ -78,6 +78,11 @@ class _Writer:
             + {
                 "nothing": ["part = pid", *work],
                 "nested": ["for part in range(passes):", *_in(work)],
+                "nested twice": [
+                    "for outer in range(0, passes * 16, 16):",
+                    "    for inner in range(0, flag + 1, 16):",
+                    *_in(_in(["part = outer // 16 + inner", *work])),
+                ],
                 "persistent": [f"for part in range(pid, passes, {programs}):", *_in(work)],
                 "flattened": [f"for part in tl.range(pid, passes, {programs}, flatten=True):", *_in(work)],
                 "if": ["part = pid", "if part < passes:", *_in(work)],

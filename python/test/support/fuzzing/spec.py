@@ -43,7 +43,7 @@ class Spec:
         "offsets", "count", "count", "from", "backward", "while", "wide", "staged", "unrolled", "counter", "loaded",
         "split", "pages", "none", usually=3,
     )  # fmt: skip
-    around: str = one_of("nothing", "nested", "persistent", "flattened", "if", "return", usually=6)
+    around: str = one_of("nothing", "nested", "nested twice", "persistent", "flattened", "if", "return", usually=6)
     branch: str = one_of("none", "if", "else", "loaded", usually=10)
     carried: bool = one_of(False, True)
     hoisted: bool = one_of(True, False, usually=3)
@@ -139,6 +139,8 @@ _ONE_DOT = dict(warps=8, convert="none", branch="none", pieces=1, clobber="nothi
 _RULES = [
     (lambda s: s.ring != "as planned" and s.mode == "force", dict(mode="auto")),
     (lambda s: s.mode == "force", dict(depth=0)),
+    (lambda s: s.around == "nested twice", dict(stages=1)),  # Stock's own ring does not wrap in so deep a nest.
+    (lambda s: s.around == "nested twice" and s.loop == "staged", dict(loop="count")),
     (lambda s: s.ring.endswith("ping-pong"), _ONE_DOT),
     (lambda s: s.ring.endswith("ping-pong") and s.use not in DOTS[:3], dict(use="left")),
     (lambda s: s.ring.endswith("ping-pong") and s.dtype not in ("bfloat16", "int8", *FP8), dict(dtype="float16")),
