@@ -5,10 +5,12 @@ With --write, each replaces the table that has the same heading row in its page.
 
 import argparse
 import functools
+import os
 import re
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
+from triton_amd_gather.compat.mode_names import LAZY_VARIABLE
 from triton_amd_gather.simulator.timing.parameters import REGIMES
 from triton_amd_gather.status import hush_triton
 from triton_amd_gather.suites.benchmarks import BENCHMARKS, Comparison, compare
@@ -90,6 +92,7 @@ def main(description: str, tables: dict[str, tuple[str, Callable[[], Rows]]]) ->
     if unknown := set(arguments.names) - tables.keys():
         parser.error(f"no table is named {', '.join(unknown)}")
     hush_triton()
+    os.environ[LAZY_VARIABLE] = "1"
     for name in arguments.names or tables:
         page, rows = tables[name]
         publish(rows(), page if arguments.write else None)

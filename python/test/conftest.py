@@ -33,6 +33,8 @@ def pytest_configure(config):
         cache = os.environ["TRITON_CACHE_DIR"] = tempfile.mkdtemp(prefix="triton-amd-gather-tests-")
         config.add_cleanup(lambda: shutil.rmtree(cache))
 
+    os.environ["TRITON_AMD_GATHER_LAZY"] = "1"  # Most tests need only one of a kernel's binaries.
+
     with contextlib.suppress(ImportError):
         from triton_amd_gather.report import FallbackWarning  # noqa: F401
 

@@ -3,11 +3,14 @@
 import argparse
 import atexit
 import importlib
+import os
 import sys
 import warnings
 from collections.abc import Sequence
+from unittest import mock
 
 from .. import __version__
+from ..compat.mode_names import LAZY_VARIABLE
 from ..compat.triton.shutdown import forget_kernels
 from ..compat.versions import require_triton
 from ..status import CANNOT_RUN, INTERRUPTED, CannotRunError, hush_triton
@@ -37,7 +40,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     # Only the first word, so that --help and --version need no Triton.
     name = parser.parse_args(argv[:1]).command
     try:
-        with warnings.catch_warnings():
+        # No command serves requests, so none needs a binary before a launch does.
+        with warnings.catch_warnings(), mock.patch.dict(os.environ, {LAZY_VARIABLE: "1"}):
             hush_triton()
             return _run(name, argv[1:])
     except CannotRunError as error:

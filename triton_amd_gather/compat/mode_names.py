@@ -8,6 +8,8 @@ SEEKING = (*CHOOSING, "force")
 VARIABLE = "TRITON_AMD_GATHER_MODE"
 TUNING_VARIABLE = "TRITON_AMD_GATHER_TUNING"
 SKIP_VARIABLE = "TRITON_AMD_GATHER_SKIP"
+LAZY_VARIABLE = "TRITON_AMD_GATHER_LAZY"
+"""If this is 1, a launch compiles only the binary that it needs."""
 
 
 def check_mode(mode: object, name: str = "gather_mode") -> str:

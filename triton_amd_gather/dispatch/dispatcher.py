@@ -1,19 +1,24 @@
 """The one table from a launch to its binary: by its size class, its guards and whether it is split.
 
-The JIT knows a kernel's first binary. The others are compiled when a launch first needs them, or all by `warmup`.
+The JIT knows a kernel's first binary. The others are compiled by `warmup` or by its first launch, so that a server
+which has warmed up never waits for the compiler.
 """
 
 from __future__ import annotations
 
 import bisect
+import contextlib
 import copy
 import functools
+import os
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from ..compat.mode_names import LAZY_VARIABLE
 from ..compat.triton import jit_launch
 from ..compat.triton.compiled import LAUNCHER_ARGUMENTS, compile_like
+from ..compat.triton.kernel_watch import is_tuning
 from ..compiler.recipe import Recipe
 from ..report import warn_of_fallback
 from . import guards, split
@@ -41,7 +46,7 @@ def attach(kernel: Any, sizes: Sizes | None, workgroups: float, units: int | Non
         kernel.launch = kernel.dispatch = Dispatcher(kernel, sizes, sizes.index(workgroups), units)
         kernel.__class__ = _dispatching(kernel.__class__)
         if is_warmup:
-            kernel.dispatch.fill()
+            kernel.dispatch.fill(is_warmup)
 
 
 @functools.cache
@@ -66,6 +71,7 @@ class Dispatcher:
         self.parts = 1
         """The number of workgroups that shared each loop in the latest launch."""
         self.is_short = False
+        self._is_ready = os.environ.get(LAZY_VARIABLE) == "1"
         self._plain: list[Any] = [None] * len(sizes.changes)
         """For each size class whose launches all run one binary: its launcher, handles and `ran`."""
 
@@ -81,6 +87,8 @@ class Dispatcher:
             self.parts, self.is_short = 1, False
             launcher(x, y, z, stream, function, packed, *rest)
             return
+        if not self._is_ready and not is_tuning():  # Of an autotuner's configs, only the winner needs them all.
+            self.fill(is_warmup=False)
         given, variant = rest[LAUNCHER_ARGUMENTS - 6 :], Variant(size)
         kernel = self.binary(variant) or self.first
         checks = _guards(kernel)
@@ -101,7 +109,7 @@ class Dispatcher:
                 return
         kernel = self.checked(Variant(size, is_short=is_short), given)
         self.ran, self.parts, self.is_short, launcher = [kernel], 1, is_short, _launcher(kernel)
-        if not checks and not split.of(kernel) and kernel is self.binaries[variant]:
+        if self._is_ready and not checks and not split.of(kernel) and kernel is self.binaries[variant]:
             self._plain[size] = launcher, kernel.function, kernel.packed_metadata, [kernel]
         launcher(x, y, z, stream, kernel.function, kernel.packed_metadata, *rest)
 
@@ -113,6 +121,8 @@ class Dispatcher:
         return kernel if guards.hold(_guards(kernel), given) else self.binary(variant._replace(is_guarded=False))
 
     def binary(self, variant: Variant, is_warmup: bool = False) -> Any:
+        if variant.is_short and not self.sizes.is_tuned:  # Stock's loop is the same for any size.
+            variant = variant._replace(size=0)
         if variant not in self.binaries:
             try:
                 self.binaries[variant] = self._compile(variant, is_warmup)
@@ -123,20 +133,23 @@ class Dispatcher:
                 self.binaries[variant] = None
         return self.binaries[variant]
 
-    def fill(self) -> None:
+    def fill(self, is_warmup: bool) -> None:
         """Compile every binary that a launch may need."""
+        self._is_ready = True
         for size in range(len(self.sizes.changes)):
-            for variant in self._variants(size):
-                can_fail = (kernel := self.binary(variant, True)) and guards.can_fail(_guards(kernel))
+            for variant in self._variants(size, is_warmup):
+                can_fail = (kernel := self.binary(variant, is_warmup)) and guards.can_fail(_guards(kernel))
                 if can_fail and variant.role != split.MERGE_BY_ROWS:
-                    self.binary(variant._replace(is_guarded=False), True)
+                    with contextlib.suppress(Exception):  # A launch that needs it will raise.
+                        self.binary(variant._replace(is_guarded=False), is_warmup)
 
-    def _variants(self, size: int) -> Iterator[Variant]:
+    def _variants(self, size: int, is_warmup: bool) -> Iterator[Variant]:
         yield Variant(size)
-        if kernel := self.binary(Variant(size)):
+        if kernel := self.binary(Variant(size), is_warmup):
             if _guards(kernel).get("at_least"):
                 yield Variant(size, is_short=True)
-            yield from (Variant(size, role) for role in split.roles_of(kernel))
+            if size == 0 or self.sizes.is_tuned:  # The default rule splits no launch that fills the chip.
+                yield from (Variant(size, role) for role in split.roles_of(kernel))
 
     def _compile(self, variant: Variant, is_warmup: bool) -> Any:
         first, changes = self.first, dict(self.sizes.changes[variant.size])

@@ -43,7 +43,7 @@ def parts_of(kernel: Any, workgroups: int, units: int, stream: Any, given: Seque
         return 1
     named = _named_parts(kernel.metadata.gather_recipe)
     wanted = named or min(units // workgroups, _MOST_PARTS)
-    if not named and not _pays(facts, wanted, workgroups / units, given):
+    if wanted < 2 or not (named or _pays(facts, wanted, workgroups / units, given)):
         return 1
     return max(min(wanted, _MOST_SCRATCH // (workgroups * facts["bytes"]), _MOST_IN_Z // workgroups), 1)
 

@@ -109,7 +109,7 @@ def static_launcher(stock: Callable[..., Any], kernel: Any, *args: Any, **kwargs
 
 
 def make_launchers(stock: Callable[..., None], autotuner: Any) -> None:
-    """Inductor compiles with no grid, and so for a full chip. Any other binary is compiled at its first launch."""
+    """Inductor compiles with no grid, and so for a full chip. Any other binary is compiled at the first launch."""
     for result in autotuner.compile_results:
         if _may_dispatch(kernel := result.kernel) and not hasattr(kernel, "dispatch"):
             from ..compat.triton.jit_launch import compute_units

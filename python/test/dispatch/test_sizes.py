@@ -9,7 +9,7 @@ import triton.language as tl
 from support.lowered import assert_moved, on, row_numbers
 
 import triton_amd_gather as tag
-from triton_amd_gather.compat.mode_names import SKIP_VARIABLE
+from triton_amd_gather.compat.mode_names import LAZY_VARIABLE, SKIP_VARIABLE
 from triton_amd_gather.compat.triton.jit_launch import compute_units
 from triton_amd_gather.compat.triton.offline import compile_for
 
@@ -63,16 +63,28 @@ def test_an_idle_chip_gets_a_deeper_ring_than_a_full_one_and_the_same_bits(gpu, 
     assert sizes[compute_units()] > 80 * 1024 >= sizes[compute_units() + 1]
 
 
+@pytest.mark.parametrize("by_launch", [False, True])
 @pytest.mark.parametrize("mode", ["auto", pytest.param("fast", marks=pytest.mark.slow)])
-def test_nothing_is_compiled_after_a_warm_up(gpu, compiles, mode):
+def test_nothing_is_compiled_after_a_warm_up_or_the_first_launch(gpu, compiles, monkeypatch, mode, by_launch):
+    monkeypatch.delenv(LAZY_VARIABLE)
     kernel = triton.jit(tiles)
-    kernel.warmup(*arguments(gpu), grid=(1,), gather_mode=mode)
+    kernel.run(*arguments(gpu), grid=(1,), warmup=not by_launch, gather_mode=mode)
     warm, ran = dict(compiles), set()
     assert warm["compiled"] == warm["announced"]
     for workgroups in 1, 1000:
         for n, stride in (512, 520), (128, 520), (512, 515):
             ran.add(kernel[(workgroups,)](*arguments(gpu, n, stride), gather_mode=mode).dispatch.ran[0])
     assert compiles == warm and len(ran) >= 4
+
+
+def test_only_the_winner_of_an_autotuner_gets_all_its_binaries(gpu, monkeypatch):
+    monkeypatch.delenv(LAZY_VARIABLE)
+    kernel, times = triton.jit(tiles), iter((1.0, 2.0))
+    configs = [triton.Config({"gather_mode": "auto"}, num_stages=stages) for stages in (2, 3)]
+    tuned = triton.autotune(configs, key=[], do_bench=lambda run, quantiles: (run(), [next(times)] * 3)[1])(kernel)
+    winner = tuned[(1,)](*arguments(gpu))
+    [loser] = (each for cache, *_ in kernel.device_caches.values() for each in cache.values() if each is not winner)
+    assert len(loser.dispatch.binaries) == 1 and len(winner.dispatch.binaries) >= 4
 
 
 def test_each_changed_kernel_is_logged_from_a_cache_too(gpu, caplog):

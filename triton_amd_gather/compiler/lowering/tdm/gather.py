@@ -7,7 +7,7 @@ in its place, and is zeroed in LDS after the wait. A wave with no valid row repe
 from dataclasses import replace
 
 from ...analysis.access import Refusal, RowAccess
-from ...planning.engine import CompileOptions, Copy, Place
+from ...planning.engine import CompileOptions, Copy, Engine, Place
 from ...planning.layout import log2
 from ...symbolic import algebra as a
 from ...symbolic.code import If, Repeat, Statement, Transfer, own_bit, read_lane, zero
@@ -30,6 +30,8 @@ from .rows import (
 )
 from .short_lists import shortened
 
+_FEW_LOADS = 8
+
 
 class TdmGather(Tdm):
     borrows_rows = True
@@ -40,6 +42,14 @@ class TdmGather(Tdm):
 
     def __str__(self) -> str:
         return "TDM gather"
+
+    def suits(self, access: RowAccess, options: CompileOptions, rival: Engine) -> bool:
+        """A few rows that stay for the whole loop cost per-lane loads little, and TDM a list for each tile."""
+        is_small = access.rows * access.row_bytes <= _FEW_LOADS * rival.lane_bytes * options.threads
+        stays = access.address.deps & ITERATIONS and not access.loads_indices_in_loop
+        if options.chooses and rival.lowering == "lds_dma" and is_small and stays:
+            return False
+        return super().suits(access, options, rival)
 
     def finished_masks(self, copy: Copy) -> list[Expr]:
         access = copy.access
