@@ -3,11 +3,12 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from ..ir import Op, shape_of
+from ..ir import Op, Value, shape_of
+from ..ir.views import Load
 from ..symbolic import algebra as a
 from ..symbolic.expr import COORDINATES, ITERATIONS, MEMORY, Expr, type_range
 from ..symbolic.linear import slope, split
-from .tracing import Tracer, UntraceableError
+from .tracing import Tracer, UntraceableError, loaded_by
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,19 @@ def find_full_tiles(tracer: Tracer, needed: Collection[Op]) -> FullTiles | None:
         if holds is not None:
             count = a.binary("minsi", count, holds)
             comparisons.append(op)
-    return FullTiles(count, tuple(comparisons)) if comparisons else None
+    users = tracer.anchor.users()
+    kept = (user for op in comparisons for user in users[op.result] if user in needed)
+    return FullTiles(count, tuple(comparisons)) if not all(_stays_a_mask(user) for user in kept) else None
+
+
+def _stays_a_mask(op: Op) -> bool:
+    """Whether `op` masks a vector's load, or joins a test of what that gives. Its bound then costs next to nothing."""
+
+    def is_loaded(value: Value) -> bool:
+        return value.op is not None and value.op.name == "arith.cmpi" and any(map(loaded_by, value.op.operands))
+
+    is_vector = len(op.results) == 1 and len(shape_of(op.result.type)) == 1
+    return is_vector and (Load.of(op) is not None or (op.name == "arith.andi" and any(map(is_loaded, op.operands))))
 
 
 def iterations_true(condition: Expr, tracer: Tracer) -> Expr | None:
