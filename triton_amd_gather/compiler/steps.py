@@ -34,6 +34,7 @@ from .prepare.loops import normalize_loops
 from .prepare.nests import flatten
 from .prepare.operands import compute_in_place
 from .prepare.row_sums import keep_sums_in_lanes
+from .prepare.scalars import load_scalars_first
 from .prepare.skips import list_iterations
 from .prepare.waves import repeated_dots, set_layout
 from .split.kernels import make_merge, make_part
@@ -154,6 +155,11 @@ def interleaves(kernel: Kernel) -> None:
             fold_interleaves(loop)
 
 
+def scalars_first(kernel: Kernel) -> None:
+    for loop in () if kernel.only_defers else reversed(_loops_with_gathers(kernel, kernel.program.edit())):
+        load_scalars_first(loop)
+
+
 def descriptor_loads(kernel: Kernel) -> None:
     """Stock would wait for a descriptor's load at once, and so for our copies too. As pointers it joins the ring."""
     loops = _loops_with_gathers(kernel, kernel.program.read())
@@ -261,7 +267,10 @@ def direct_exchanges(kernel: Kernel) -> None:
 
 
 def neighbouring_reads(kernel: Kernel) -> None:
-    if kernel.planned and not kernel.options.target.has_transposing_reads and kernel.program.mentions("tt.dot"):
+    rings = [part for part in kernel.planned if isinstance(part, Ring)]
+    # Between a ping-pong and another ring there may be no place at which all waves can exchange their results.
+    has_room = len(rings) == 1 or not any(ring.form.slices for ring in rings)
+    if rings and has_room and not kernel.options.target.has_transposing_reads:
         read_neighbours(kernel.program.edit())
 
 

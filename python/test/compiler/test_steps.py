@@ -47,7 +47,9 @@ def test_step(case, tmp_path):
 
 
 def test_each_of_our_steps_has_a_file():
-    ours = {step.__name__ for _, step in passes.STEPS if not step.__name__.startswith("stock_")}
+    """Those that measure work on LLVM's output, which a file cannot stand in for."""
+    edits = (step.__name__ for leg, step in passes.STEPS if leg is not passes.Leg.MEASURE)
+    ours = {name for name in edits if not name.startswith("stock_")}
     assert ours <= {name for *_, names in RUNS.values() for name in names.split()}
 
 

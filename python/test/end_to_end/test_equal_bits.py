@@ -139,3 +139,29 @@ def test_every_recipe_keeps_the_bits(gpu, recipe):
     other, compiled = first_request(gpu, [250], "auto", gather_recipe=str(recipe))
     assert {site.lowering for site in tag.explain(compiled)} == {"lds_dma" if recipe.insists else "stock"}
     assert torch.equal(taken, other) and not torch.equal(taken, first_request(gpu, [250], "off")[0])
+
+
+@triton.jit
+def biased(Q, K, Slots, Slopes, Out, n):
+    """Each score is a sum of two products, of which LLVM may fuse either."""
+    d, t = tl.arange(0, 64), tl.arange(0, 32)
+    q, slopes = tl.load(Q + d[:, None] * 64 + d[None, :]), tl.load(Slopes + d)
+    top, acc = tl.full([64], -1e20, tl.float32), tl.zeros([64, 64], tl.float32)
+    for j in range(0, n, 32):
+        k = tl.load(K + tl.load(Slots + j + t)[:, None] * 64 + d[None, :])
+        s = tl.dot(q, k.T) * 0.1 + slopes[:, None] * (j + t).to(tl.float32)[None, :]
+        new = tl.maximum(top, tl.max(s, 1))
+        acc, top = tl.dot(tl.exp(s - new[:, None]).to(tl.float16), k, acc * tl.exp(top - new)[:, None]), new
+    tl.store(Out + d[:, None] * 64 + d[None, :], acc)
+
+
+@pytest.mark.archs("gfx950")
+def test_a_sum_of_two_products_has_the_same_bits_in_stocks_loop_and_in_ours(gpu):
+    generator, out = torch.Generator().manual_seed(0), torch.empty(3, 64, 64, device=gpu.device)
+    q, keys, slopes = (torch.randn(*shape, generator=generator) for shape in ((64, 64), (320, 64), (64,)))
+    given = on(gpu, q.half(), keys.half(), torch.randperm(320, generator=generator).int(), slopes * 0.03)
+    biased[(1,)](*given, out[0], 320, gather_mode="off")
+    biased[(1,)](*given, out[1], 320, gather_mode="auto", gather_recipe=str(Recipe(lower=False)))
+    assert_moved(gpu, biased[(1,)](*given, out[2], 320, gather_mode="auto"), "K")
+    assert torch.equal(out[1], out[2])
+    torch.testing.assert_close(out[2], out[0], rtol=0, atol=1e-2)

@@ -185,22 +185,33 @@ def _reorder(region: _Region, order: _Order, module: Module) -> None:
         builder, type = Builder(read.loc), read.result.type
         natural = builder.value(read.name, read.operands, order.natural_type(type, module))
         builder.replace(read, order.applied(builder, natural, type, module))
+    # What is computed anew may come from any of the results, so all of those get their own order back first.
+    results = dict.fromkeys(use.value for use in region.exits)
+    for as_before, natural in [_leave(value, region, order, module) for value in results]:
+        stay_in_layout(as_before, natural, _layout(natural.type), module)
     for use in region.entries:
-        builder, type = Builder(use.op.loc), use.value.type
-        natural = recomputed(builder, use.value, _layout(order.natural_type(type, module)), {})
-        use.op.operands[use.place] = order.applied(builder, natural, type, module)
-        use.op.replace_with([*builder.ops, use.op])
-    for value in dict.fromkeys(use.value for use in region.exits):
-        assert value.op is not None, "only a loop's results leave it"
-        builder = Builder(value.op.loc)
-        natural = order.undone(builder, value, module)
-        layout = with_runs_first(_layout(natural.type))
-        natural = builder.value("ttg.convert_layout", [natural], with_layout(value.type, layout))
-        as_before = builder.value("ttg.convert_layout", [natural], value.type)
-        value.op.replace_with([value.op, *builder.ops])
-        for use in (use for use in region.exits if use.value is value):
-            use.op.operands[use.place] = as_before
-        stay_in_layout(as_before, natural, layout, list(value.op.ancestors())[-2])
+        value, builder = use.value, Builder(use.op.loc)
+        natural = recomputed(builder, value, _layout(order.natural_type(value.type, module)), {})
+        use.op.operands[use.place] = order.applied(builder, natural, value.type, module)
+        # Right beside the loop, the halves of a ping-pong are a barrier apart, and can exchange nothing.
+        following = value.block.ops[value.block.ops.index(value.op) + 1 if value.op else 0]
+        following.replace_with([*builder.ops, following])
+
+
+def _leave(value: Value, region: _Region, order: _Order, module: Module) -> tuple[Value, Value]:
+    """Undo the order of a loop's result just before its first use. Returns it in its old layout, and as it lies."""
+    uses = [use for use in region.exits if use.value is value]
+    around = {outer for use in uses for outer in (use.op, *use.op.ancestors())}
+    first = next((op for op in value.block.ops if op in around), value.block.ops[-1])
+    builder = Builder(first.loc)
+    natural = order.undone(builder, value, module)
+    layout = with_runs_first(_layout(natural.type))
+    natural = builder.value("ttg.convert_layout", [natural], with_layout(value.type, layout))
+    as_before = builder.value("ttg.convert_layout", [natural], value.type)
+    first.replace_with([*builder.ops, first])
+    for use in uses:
+        use.op.operands[use.place] = as_before
+    return as_before, natural
 
 
 def _layout(type: str) -> str:

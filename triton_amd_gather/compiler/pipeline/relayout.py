@@ -1,7 +1,8 @@
 """Moves arithmetic to another layout, so that no tile has to pass through LDS to meet it."""
 
 from ..analysis.consumers import is_elementwise
-from ..ir import Builder, Op, Value, shape_of
+from ..analysis.reductions import is_product
+from ..ir import Builder, Module, Op, Value, shape_of
 from ..ir.encodings import sliced
 from ..ir.types import with_layout
 from ..ir.views import Constant
@@ -27,7 +28,13 @@ def recomputed(builder: Builder, value: Value, layout: str, known: Known) -> Val
         if op is None or not is_computed(op):
             result = builder.value("ttg.convert_layout", [value], type)
         elif op.name == "ttg.convert_layout":
-            result = recomputed(builder, op.operands[0], layout, known)
+            # A product that came through an exchange was rounded, and LLVM must not get to fuse it now.
+            (source,) = op.operands
+            result = (
+                builder.value(op.name, [source], type)
+                if is_product(source)
+                else recomputed(builder, source, layout, known)
+            )
         elif constant := Constant.of(op):
             result = builder.filled(constant, type)
         else:
@@ -40,13 +47,13 @@ def recomputed(builder: Builder, value: Value, layout: str, known: Known) -> Val
     return known[value, layout]
 
 
-def stay_in_layout(value: Value, source: Value, layout: str, function: Op) -> None:
+def stay_in_layout(value: Value, source: Value, layout: str, module: Module) -> None:
     """Work on `source`, which is `value` in `layout`, if all that follows from `value` is arithmetic and then a store.
 
     It is all or nothing, as a conversion between a product and its sum would round the product.
     """
     chain, ends = {value}, []
-    for op in function.nested():
+    for op in module.op.nested():
         if not chain.isdisjoint(op.operands):
             if op.name in _ENDS:
                 ends.append(op)

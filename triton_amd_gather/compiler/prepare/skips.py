@@ -71,7 +71,9 @@ def _rewrite(loop: For, works: Block, test: list[Op], when: bool) -> None:
         return code.arith("addi", start, code.arith("muli", code.arith("addi", first, number), step))
 
     def place(code: Builder, count: Value) -> Value:
-        return code.arith("muli", code.resize(count, "i64"), code.constant(_BITS, "i64"))
+        """A prefetch looks past the list's end, where a longer shift would be undefined."""
+        bit = code.arith("muli", code.resize(count, "i64"), code.constant(_BITS, "i64"))
+        return code.arith("andi", bit, code.constant(63, "i64"))
 
     length = chunk.arith("minsi", chunk.arith("subi", trips, first), size)
     scout = chunk.op("scf.for", [zero, length, one, chunk.constant(0, "i64"), zero], ["i64", type])

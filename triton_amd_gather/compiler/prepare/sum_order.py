@@ -5,7 +5,8 @@ A kernel then has the same bits in all of its binaries, whichever layouts they h
 
 from collections.abc import Collection, Iterator, Mapping
 
-from ..analysis.reductions import depends_on_order, is_product
+from ..analysis.consumers import is_elementwise
+from ..analysis.reductions import depends_on_order
 from ..analysis.tracing import before_conversions
 from ..ir import Builder, Module, Op, Value, element_type, shape_of, tensor_type
 from ..ir.encodings import MatrixEncoding, encoding_of, sliced
@@ -13,6 +14,8 @@ from ..ir.locations import named, names
 from ..ir.types import with_layout
 
 _NAME = "amd_gather.sum."
+_FUSED = ("f16", "f32", "f64")
+_SPREADING = ("tt.broadcast", "tt.expand_dims", "tt.splat")
 
 
 def name_sums(module: Module) -> bool:
@@ -44,22 +47,43 @@ def fuse_products(loop: Op, shapes: Collection[tuple[int, ...]] | None = None) -
     """Write out the loop's multiply-adds, or only those on tiles of these `shapes`. Returns whether there was any.
 
     LLVM fuses them too, but the way in which it pairs the elements can keep it from that in one binary and not in
-    another. Of two products, LLVM picks one.
+    another. Of two products it mostly takes the one with fewer uses, and then the one that is ready first.
     """
-    has_any = False
+    users, depths, has_any = loop.users(), _depths(loop), False
     for op in [op for op in loop.nested() if op.name in ("arith.addf", "arith.subf")]:
-        type = op.result.type
-        products = [x.op for x in op.operands if x.op and x.op.name == "arith.mulf" and x.block is op.block]
-        is_plain = len(products) == sum(map(is_product, op.operands)) == 1
-        if is_plain and element_type(type) == "f32" and (shapes is None or shape_of(type) in shapes):
-            has_any = True
-            builder, is_first = Builder(op.loc), op.operands[0].op is products[0]
-            operands = [*products[0].operands, op.operands[1 if is_first else 0]]
-            if op.name == "arith.subf":
-                subtracted = 2 if is_first else 0
-                operands[subtracted] = builder.value("arith.negf", [operands[subtracted]], type)
-            builder.replace(op, builder.value("math.fma", operands, type))
+        type, chains = op.result.type, {n: chain for n, x in enumerate(op.operands) if (chain := _product(x, op))}
+        if not chains or element_type(type) not in _FUSED or not (shapes is None or shape_of(type) in shapes):
+            continue
+        order = {n: depths[chain[0].result] if op.name == "arith.addf" else n for n, chain in chains.items()}
+        *_, place = min((len(chain), len(users[chain[0].result]), order[n], n) for n, chain in chains.items())
+        builder, has_any = Builder(op.loc), True
+        operands = list(chains[place][0].operands)
+        for spreading in chains[place][1:]:
+            operands = [builder.block.append(spreading.clone({spreading.operands[0]: x})).result for x in operands]
+        operands.append(op.operands[1 - place])
+        if op.name == "arith.subf":
+            subtracted = 0 if place else 2
+            operands[subtracted] = builder.value("arith.negf", [operands[subtracted]], type)
+        builder.replace(op, builder.value("math.fma", operands, type))
     return has_any
+
+
+def _product(term: Value, sum: Op) -> list[Op]:
+    """The multiplication in the sum's own block that gives `term`, and the ops that spread it out. Or nothing."""
+    if term.op is None or term.block is not sum.block:
+        return []
+    inner = _product(term.op.operands[0], sum) if term.op.name in _SPREADING else []
+    return [*inner, term.op] if inner or term.op.name == "arith.mulf" else []
+
+
+def _depths(loop: Op) -> dict[Value, tuple[int, int]]:
+    """For each value, the latest op that it needs other than arithmetic, and the length of the arithmetic since."""
+    depths = dict.fromkeys((x for op in (loop, *loop.nested()) for r in op.regions for b in r for x in b.args), (1, 0))
+    for number, op in enumerate(loop.nested(), 2):
+        source, length = max((depths.get(x, (0, 0)) for x in op.operands), default=(0, 0))
+        is_arithmetic = is_elementwise(op) or op.name in (*_SPREADING, "tt.make_range")
+        depths |= dict.fromkeys(op.results, (source, length + 1) if is_arithmetic else (number, 0))
+    return depths
 
 
 def _named(module: Module) -> Iterator[tuple[str, Op]]:

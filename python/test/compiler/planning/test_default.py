@@ -12,7 +12,7 @@ from support.stock_hazards import stock_hazard
 import triton_amd_gather as tag
 from triton_amd_gather.compat.versions import triton_version
 from triton_amd_gather.compiler import targets
-from triton_amd_gather.compiler.planning.default import check_compiled
+from triton_amd_gather.compiler.planning.default import check_compiled, within_reach
 from triton_amd_gather.compiler.planning.engine import CompileOptions
 from triton_amd_gather.compiler.planning.footprint import Footprint
 from triton_amd_gather.compiler.recipe import Recipe
@@ -63,6 +63,12 @@ def test_a_kernel_that_crowds_out_a_workgroup_is_declined_unless_it_runs_far_ahe
     assert not refusal_of(ours, ours) and not refusal_of(ours, stock, is_shallow=False)
 
 
+@pytest.mark.parametrize("lds_bytes, vgprs, wanted", [(32768, 259, 2), (32768, 300, None), (40000, 259, None)])
+def test_llvm_is_asked_to_save_only_a_few_registers_and_only_if_lds_has_room(lds_bytes, vgprs, wanted):
+    options = CompileOptions(targets.TARGETS["gfx942"], 4, 2, "auto")
+    assert within_reach(Footprint(lds_bytes, vgprs, 0, 0), options) == wanted
+
+
 @pytest.mark.parametrize("arch", ARCHS)
 def test_the_rule_has_the_simulators_limits(arch):
     assert targets.TARGETS[arch].in_flight == parameters.CHIPS[arch].in_flight
@@ -106,7 +112,7 @@ def test_a_full_chip_keeps_its_second_workgroup_and_an_idle_one_gets_more_buffer
 def test_auto_keeps_the_padding_that_avoids_bank_conflicts():
     with tag.simulate("gfx1250") as sim:
         SHIPPED_TILES["moe_16x64x256"].run(gather_mode="auto", gather_recipe=str(Recipe(chip="full"))).check()
-    assert sim.launches[0].traffic("A").read["tdm"] > 0
+    assert sim.launches[0].traffic("A").read["lds_dma"] > 0
     assert sim.launches[0].loop.bank_conflicts == 0
 
 
