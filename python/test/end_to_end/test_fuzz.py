@@ -83,6 +83,12 @@ RARE = {
         mode="auto", ring="early", warps=8, form="view", use="hash", rows=4, columns=2, loop="count", widened=True,
         order="columns first", row_mask="sentinel", column_mask="bound", epilogue="scatter", seed=40,
     ),
+    "a mask that stock converts to an operand's layout": Spec(
+        arch="gfx90a", engine="dma", stages=1, dtype="float32", columns=64, transposed=True, walk="rows", loop="staged",
+        index_load="broadcast", arithmetic="lookup", page=64, slots=True, ragged_start=True, stride="hinted",
+        column="drifting", row_mask="bound and negative", column_mask="bound", extra_mask="triangle", other="None",
+        convert="row scale", seed=41,
+    ),
     "branches that differ only in a descriptor": Spec(
         use="hash", rows=4, widened=True, table="over 4 GiB", column_mask="shrinking"
     ),

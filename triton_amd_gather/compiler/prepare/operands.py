@@ -24,9 +24,17 @@ def compute_in_place(loop: Op, module: Module, waves: int) -> None:
             result.type
         )
         if is_trip and is_shared_out and not Load.of(source.op) and _comes_from_loads(op, loop):
-            builder, type = Builder(op.loc), tensor_type(result.type)
-            assert type and type.encoding
-            builder.replace(op, recomputed(builder, source, module.expand(type.encoding), {}))
+            _compute_anew(op, module)
+    # Triton would pass an operand's mask through a buffer, which cannot hold single bits.
+    for op in [op for op in loop.nested() if op.name == "ttg.convert_layout" and bit_width(op.result.type) == 1]:
+        if isinstance(encoding_of(op.result, module), OperandEncoding):
+            _compute_anew(op, module)
+
+
+def _compute_anew(conversion: Op, module: Module) -> None:
+    builder, type = Builder(conversion.loc), tensor_type(conversion.result.type)
+    assert type and type.encoding
+    builder.replace(conversion, recomputed(builder, conversion.operands[0], module.expand(type.encoding), {}))
 
 
 def _comes_from_loads(conversion: Op, loop: Op) -> bool:
