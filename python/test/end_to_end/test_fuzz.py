@@ -87,7 +87,7 @@ RARE = {
         arch="gfx90a", engine="dma", stages=1, dtype="float32", columns=64, transposed=True, walk="rows", loop="staged",
         index_load="broadcast", arithmetic="lookup", page=64, slots=True, ragged_start=True, stride="hinted",
         column="drifting", row_mask="bound and negative", column_mask="bound", extra_mask="triangle", other="None",
-        convert="row scale", seed=41,
+        convert="row scale", seed=2,
     ),
     "branches that differ only in a descriptor": Spec(
         use="hash", rows=4, widened=True, table="over 4 GiB", column_mask="shrinking"
