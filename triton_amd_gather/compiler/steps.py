@@ -180,7 +180,9 @@ def share_dots(kernel: Kernel) -> None:
             dots = repeated_dots(loop, module)
             shapes = {shape_of(dot.result.type) for dot in dots}
             # Their layout is about to change, which may put an exchange between a product and its sum.
-            kernel.fuses_products |= kernel.triton_options.enable_fp_fusion and sum_order.fuse_products(loop, shapes)
+            kernel.fuses_products |= kernel.triton_options.enable_fp_fusion and sum_order.fuse_products(
+                loop, module, shapes
+            )
             # Triton removes a loop whose bound is 1. That must not change which sums another loop defers.
             if shapes and loops_with_dots((kernel.as_written or kernel.program).read()) == 1:
                 kernel.defers_sums |= keep_sums_in_lanes(loop, shapes, kernel.options.threads)
@@ -196,8 +198,9 @@ def stock_layouts(kernel: Kernel) -> None:
 
 def multiply_adds(kernel: Kernel) -> None:
     if kernel.triton_options.enable_fp_fusion and kernel.program.mentions("arith.mulf"):
-        for loop in _loops_with_gathers(kernel, kernel.program.edit()):
-            kernel.fuses_products |= sum_order.fuse_products(loop)
+        module = kernel.program.edit()
+        for loop in _loops_with_gathers(kernel, module):
+            kernel.fuses_products |= sum_order.fuse_products(loop, module)
 
 
 def operands_in_place(kernel: Kernel) -> None:

@@ -16,6 +16,8 @@ class FullTiles:
     count: Expr
     """In this many iterations from the first, every element of every comparison is true."""
     comparisons: tuple[Op, ...]
+    is_cheap: bool
+    """Whether the body would keep its masks without them, so that a second copy of it saves little."""
 
 
 def find_full_tiles(tracer: Tracer, needed: Collection[Op]) -> FullTiles | None:
@@ -33,8 +35,8 @@ def find_full_tiles(tracer: Tracer, needed: Collection[Op]) -> FullTiles | None:
             count = a.binary("minsi", count, holds)
             comparisons.append(op)
     users = tracer.anchor.users()
-    kept = (user for op in comparisons for user in users[op.result] if user in needed)
-    return FullTiles(count, tuple(comparisons)) if not all(_stays_a_mask(user) for user in kept) else None
+    is_cheap = all(_stays_a_mask(user) for op in comparisons for user in users[op.result] if user in needed)
+    return FullTiles(count, tuple(comparisons), is_cheap) if comparisons else None
 
 
 def _stays_a_mask(op: Op) -> bool:

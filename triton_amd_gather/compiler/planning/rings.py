@@ -99,10 +99,11 @@ def with_vectors(ring: Ring, vectors: Iterable[Candidate], options: CompileOptio
 
 
 def completed(ring: Ring, module: Module, options: CompileOptions) -> Ring:
+    full = find_full_tiles(ring.tracer, still_needed(ring.loop, ring.accesses))
     return replace(
         ring,
         unmasked=plan_unmasked(ring.copies, ring.tracer),
-        full_tiles=find_full_tiles(ring.tracer, still_needed(ring.loop, ring.accesses)),
+        full_tiles=None if full and full.is_cheap and not options.target.has_tdm else full,
         first_reads=_first_reads(ring, module, options),
     )
 

@@ -6,7 +6,7 @@ A kernel then has the same bits in all of its binaries, whichever layouts they h
 from collections.abc import Collection, Iterator, Mapping
 
 from ..analysis.consumers import is_elementwise
-from ..analysis.reductions import depends_on_order
+from ..analysis.reductions import depends_on_order, is_product
 from ..analysis.tracing import before_conversions
 from ..ir import Builder, Module, Op, Value, element_type, shape_of, tensor_type
 from ..ir.encodings import MatrixEncoding, encoding_of, sliced
@@ -43,8 +43,8 @@ def restore_layouts(module: Module, layouts: Mapping[str, str]) -> None:
             _run_in(op, layouts[name])
 
 
-def fuse_products(loop: Op, shapes: Collection[tuple[int, ...]] | None = None) -> bool:
-    """Write out the loop's multiply-adds, or only those on tiles of these `shapes`. Returns whether there was any.
+def fuse_products(loop: Op, module: Module, shapes: Collection[tuple[int, ...]] | None = None) -> bool:
+    """Write out the loop's multiply-adds, and say whether there was any. With `shapes`, only single products of those.
 
     LLVM fuses them too, but the way in which it pairs the elements can keep it from that in one binary and not in
     another. Of two products it mostly takes the one with fewer uses, and then the one that is ready first.
@@ -52,10 +52,14 @@ def fuse_products(loop: Op, shapes: Collection[tuple[int, ...]] | None = None) -
     users, depths, has_any = loop.users(), _depths(loop), False
     for op in [op for op in loop.nested() if op.name in ("arith.addf", "arith.subf")]:
         type, chains = op.result.type, {n: chain for n, x in enumerate(op.operands) if (chain := _product(x, op))}
-        if not chains or element_type(type) not in _FUSED or not (shapes is None or shape_of(type) in shapes):
+        is_wanted = shapes is None or (shape_of(type) in shapes and not all(map(is_product, op.operands)))
+        if not chains or element_type(type) not in _FUSED or not is_wanted:
             continue
+        uses = {
+            n: (any(_repeats(x, module) for x in chain), len(users[chain[0].result])) for n, chain in chains.items()
+        }
         order = {n: depths[chain[0].result] if op.name == "arith.addf" else n for n, chain in chains.items()}
-        *_, place = min((len(chain), len(users[chain[0].result]), order[n], n) for n, chain in chains.items())
+        *_, place = min((uses[n], order[n], n) for n in chains)
         builder, has_any = Builder(op.loc), True
         operands = list(chains[place][0].operands)
         for spreading in chains[place][1:]:
@@ -74,6 +78,17 @@ def _product(term: Value, sum: Op) -> list[Op]:
         return []
     inner = _product(term.op.operands[0], sum) if term.op.name in _SPREADING else []
     return [*inner, term.op] if inner or term.op.name == "arith.mulf" else []
+
+
+def _repeats(op: Op, module: Module) -> bool:
+    """Whether `op` may put one element into several registers of a lane. A matrix instruction gives a lane one row."""
+    if op.name not in ("tt.broadcast", "tt.splat"):
+        return False
+    layout, shape = encoding_of(op.result, module), shape_of(op.result.type)
+    is_over_rows = shape_of(op.operands[0].type) == (1, shape[-1]) and len(shape) == 2
+    return not (
+        is_over_rows and isinstance(layout, MatrixEncoding) and shape[0] <= layout.instruction[0] * layout.waves[0]
+    )
 
 
 def _depths(loop: Op) -> dict[Value, tuple[int, int]]:
