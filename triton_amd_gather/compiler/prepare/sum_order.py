@@ -53,7 +53,8 @@ def fuse_products(loop: Op, module: Module, shapes: Collection[tuple[int, ...]] 
     for op in [op for op in loop.nested() if op.name in ("arith.addf", "arith.subf")]:
         type, chains = op.result.type, {n: chain for n, x in enumerate(op.operands) if (chain := _product(x, op))}
         is_wanted = shapes is None or (shape_of(type) in shapes and not all(map(is_product, op.operands)))
-        if not chains or element_type(type) not in _FUSED or not is_wanted:
+        # A deferred sum is the same code in every binary, and gfx1250 packs it only as a product and a sum.
+        if not chains or element_type(type) not in _FUSED or not is_wanted or _name(op, module):
             continue
         uses = {
             n: (any(_repeats(x, module) for x in chain), len(users[chain[0].result])) for n, chain in chains.items()
@@ -104,9 +105,12 @@ def _depths(loop: Op) -> dict[Value, tuple[int, int]]:
 def _named(module: Module) -> Iterator[tuple[str, Op]]:
     """Stock may split a sum into one in the loop and one after it. Their shapes tell them apart."""
     for op in filter(depends_on_order, module.op.nested()):
-        for name in names(module, op.loc)[:1]:
-            if name.startswith(_NAME):
-                yield f"{name} of {shape_of(op.operands[0].type)}", op
+        if name := _name(op, module):
+            yield f"{name} of {shape_of(op.operands[0].type)}", op
+
+
+def _name(op: Op, module: Module) -> str | None:
+    return next((name for name in names(module, op.loc)[:1] if name.startswith(_NAME)), None)
 
 
 def _layout(op: Op, module: Module) -> str:
