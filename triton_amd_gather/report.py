@@ -70,4 +70,7 @@ def explain(compiled: Any) -> Sites:
         parts = dispatcher.parts if dispatcher else 1
         how = f"split among up to {parts} workgroups" if parts > 1 else f"not split, as {split['reason']}"
         sites = [site | {"reason": f"{site['reason']}; {how}"} if site["kind"] == "gather" else site for site in sites]
+    sizes = getattr(getattr(getattr(compiled, "src", None), "attrs", None), "sizes", None)
+    if sizes and sizes.is_tuned:
+        sites = [site | {"reason": f"{site['reason']}; tuned"} for site in sites]
     return Sites(Site(**site | {"location": relocate(site["location"])}) for site in sites)

@@ -27,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", required=True, type=output_file, metavar="FILE", help="the file to make or add to")
     parser.add_argument("--arch", type=architecture, help=f"the target: {', '.join(ARCHS)} (default: this GPU)")
     parser.add_argument("--mode", choices=CHOOSING, default="auto", help="with fast, loops may be split too")
-    parser.add_argument("--seconds", type=float, default=90, metavar="N", help="the time for each launch (default: 90)")
+    parser.add_argument("--seconds", type=float, default=90, metavar="N", help="the time for each search (default: 90)")
     parser.add_argument("--full", action="store_true", help="simulate every workgroup, however long that takes")
     parser.add_argument("--json", action="store_true", help="print JSON in place of the table")
 
@@ -84,7 +84,7 @@ def _print_report(launches: list[Record], notes: list[Record], source: str) -> N
     rows, lines = [], [f"{each['name']} was not tuned: {each['note']}" for each in notes]
     for launch in launches:
         name, times = launch["name"], launch["microseconds"]
-        cells = (times[who] and f"{times[who]:,.1f}" for who in ("launched", "stock", "ours"))
+        cells = (times[who] and f"{times[who]:,.1f}" for who in ("launched", "stock", "default", "ours"))
         gain = f"{times['launched'] / times['winner']:.2f}x"
         rows.append((name, f"{launch['workgroups']:,}", *cells, gain, launch["limit"]))
         who = "stock" if launch["mode"] == "off" else launch["mode"]
@@ -96,6 +96,6 @@ def _print_report(launches: list[Record], notes: list[Record], source: str) -> N
             lines.append(f"{where}: the search was cut short; --seconds gives it more time")
         lines += (f"{where}: {each} gave other results than stock, and was left out" for each in launch["wrong"])
     if rows:
-        headers = "kernel", "workgroups", "stock", "stock's best", "ours", "speed-up", "bound by"
-        print_table(headers, rows, numeric=range(1, 6))
+        headers = "kernel", "workgroups", "stock", "stock's best", "untuned", "ours", "speed-up", "bound by"
+        print_table(headers, rows, numeric=range(1, 7))
     print("", *lines, sep="\n")

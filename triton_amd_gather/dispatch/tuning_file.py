@@ -8,6 +8,7 @@ from __future__ import annotations
 import functools
 import hashlib
 import json
+import logging
 import os
 import sys
 from collections.abc import Mapping, Sequence
@@ -30,6 +31,7 @@ SHARED_OPTIONS = {"num_warps": (1, 2, 4, 8, 16, 32), "matrix_instr_nonkdim": (0,
 """These can change the order of a sum, so all of a kernel's launches have the same."""
 OWN_OPTIONS = {"num_stages": tuple(range(17)), "waves_per_eu": tuple(range(17))}
 _CHOICES = {"mode": ("off", "auto", "fast"), "time_is": ("measured", "modelled"), "arch": tuple(TARGETS)}
+_LOGGER = logging.getLogger("triton_amd_gather")
 _MOST_BYTES = 16 << 20
 
 
@@ -99,8 +101,12 @@ def lookup(source: Any, arch: str) -> Entry | None:
         return None
     identity, now = Identity.of(source, arch), made_for(source)
     entries = [entry for entry in _applied() if entry.identity == identity]
-    if (found := next((entry for entry in entries if entry.made_for == now), None)) or not entries:
+    if found := next((entry for entry in entries if entry.made_for == now), None):
+        _LOGGER.info("%s on %s: tuned by %s", identity.name, arch, os.environ[TUNING_VARIABLE])
         return found
+    if not entries:
+        _LOGGER.info("%s on %s: the tuning file has no entry for %s", identity.name, arch, identity.constants)
+        return None
     differing = " and ".join(name for name in now if entries[-1].made_for.get(name) != now[name])
     _say_once(f"{os.environ[TUNING_VARIABLE]}: ignoring {identity.name}, whose {differing} changed since it was tuned")
     return None

@@ -134,3 +134,11 @@ def test_a_missing_file_is_named(gpu, monkeypatch):
     monkeypatch.setenv(TUNING_VARIABLE, "nowhere.json")
     with pytest.raises(tuning_file.TuningFileError, match=r"nowhere\.json cannot be used: No such file"):
         triton.jit(tiles)[(1,)](*arguments(gpu))
+
+
+def test_explain_and_the_log_say_whether_the_file_applies(gpu, content, apply, caplog):
+    apply(content)
+    with caplog.at_level("INFO", "triton_amd_gather"):
+        compiled = triton.jit(tiles)[(9,)](*arguments(gpu))
+    assert all(site.reason.endswith("; tuned") for site in tag.explain(compiled))
+    assert any(": tuned by " in record.getMessage() for record in caplog.records)
