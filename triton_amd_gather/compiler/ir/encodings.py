@@ -88,7 +88,7 @@ def with_waves(text: str, waves: tuple[int, int]) -> str | None:
 
 def with_whole_rows(linear: str, columns: int) -> str:
     """A 2-D layout that leaves each row with the lanes that have it in `linear`, and gives them all its columns."""
-    fields = parse_dictionary(linear.partition("<{")[2][:-2])
+    fields = _fields(linear)
     bases = {name: [[basis[0], 0] for basis in json.loads(fields[name])] for name in ("register", "lane", "warp")}
     bases["register"] = [[0, 1 << bit] for bit in range(columns.bit_length() - 1)] + [*filter(any, bases["register"])]
     return f"#ttg.linear<{dictionary({name: str(each) for name, each in bases.items()} | {'block': '[]'})}>"
@@ -96,13 +96,13 @@ def with_whole_rows(linear: str, columns: int) -> str:
 
 def with_bases(linear: str, moved: Callable[[list[int]], list[int]]) -> str:
     """A linear layout in which each bit of a register's, a lane's or a wave's number has its step `moved`."""
-    fields = parse_dictionary(linear.partition("<{")[2][:-2])
+    fields = _fields(linear)
     return f"#ttg.linear<{dictionary({name: str(list(map(moved, json.loads(x)))) for name, x in fields.items()})}>"
 
 
 def with_runs_first(linear: str) -> str:
     """The same 2-D layout, with a lane's registers in the order of their elements. Only so are its stores wide."""
-    fields = parse_dictionary(linear.partition("<{")[2][:-2])
+    fields = _fields(linear)
     registers = json.loads(fields["register"])
     across = int(registers[0][1] == 0)
     fields["register"] = str(sorted(registers, key=lambda step: (step[across], step[1 - across])))
@@ -120,6 +120,10 @@ def innermost_axis(shared: str) -> int | None:
 def sliced(parent: str | None, axis: int) -> str:
     """The layout of a reduction along `axis`."""
     return f"#ttg.slice<{{dim = {axis}, parent = {parent}}}>"
+
+
+def _fields(layout: str) -> dict[str, str]:
+    return parse_dictionary(layout.partition("<{")[2][:-2])
 
 
 def _numbers(text: str) -> tuple[int, ...]:

@@ -65,6 +65,13 @@ def shape_of(type: str) -> tuple[int, ...]:
     return tensor.shape if tensor else ()
 
 
+def layout_of(type: str) -> str:
+    """The layout of a tensor that has one."""
+    tensor = tensor_type(type)
+    assert tensor and tensor.encoding
+    return tensor.encoding
+
+
 def with_layout(type: str, layout: str) -> str:
     """A scalar has none, and stays as it is."""
     tensor = tensor_type(type)

@@ -15,7 +15,7 @@ from ...compat.triton.layouts import reshaped
 from ..analysis.consumers import is_elementwise, neighbours
 from ..ir import Builder, Module, Op, Value, shape_of, tensor_type
 from ..ir.encodings import MatrixEncoding, OperandEncoding, encoding_of, innermost_axis, with_bases, with_runs_first
-from ..ir.types import buffer_type, with_layout
+from ..ir.types import buffer_type, layout_of, with_layout
 from ..ir.views import Constant, For
 from .relayout import recomputed, stay_in_layout
 
@@ -188,10 +188,10 @@ def _reorder(region: _Region, order: _Order, module: Module) -> None:
     # What is computed anew may come from any of the results, so all of those get their own order back first.
     results = dict.fromkeys(use.value for use in region.exits)
     for as_before, natural in [_leave(value, region, order, module) for value in results]:
-        stay_in_layout(as_before, natural, _layout(natural.type), module)
+        stay_in_layout(as_before, natural, layout_of(natural.type), module)
     for use in region.entries:
         value, builder = use.value, Builder(use.op.loc)
-        natural = recomputed(builder, value, _layout(order.natural_type(value.type, module)), {})
+        natural = recomputed(builder, value, layout_of(order.natural_type(value.type, module)), {})
         use.op.operands[use.place] = order.applied(builder, natural, value.type, module)
         # Right beside the loop, the halves of a ping-pong are a barrier apart, and can exchange nothing.
         following = value.block.ops[value.block.ops.index(value.op) + 1 if value.op else 0]
@@ -205,16 +205,10 @@ def _leave(value: Value, region: _Region, order: _Order, module: Module) -> tupl
     first = next((op for op in value.block.ops if op in around), value.block.ops[-1])
     builder = Builder(first.loc)
     natural = order.undone(builder, value, module)
-    layout = with_runs_first(_layout(natural.type))
+    layout = with_runs_first(layout_of(natural.type))
     natural = builder.value("ttg.convert_layout", [natural], with_layout(value.type, layout))
     as_before = builder.value("ttg.convert_layout", [natural], value.type)
     first.replace_with([*builder.ops, first])
     for use in uses:
         use.op.operands[use.place] = as_before
     return as_before, natural
-
-
-def _layout(type: str) -> str:
-    tensor = tensor_type(type)
-    assert tensor and tensor.encoding
-    return tensor.encoding

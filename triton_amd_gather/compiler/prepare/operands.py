@@ -7,8 +7,9 @@ LDS already, so each lane can read its own part of them, and the second trip is 
 import math
 
 from ..analysis.consumers import wave_bytes
-from ..ir import Builder, Module, Op, bit_width, shape_of, tensor_type
+from ..ir import Builder, Module, Op, bit_width, shape_of
 from ..ir.encodings import BlockedEncoding, OperandEncoding, encoding_of
+from ..ir.types import layout_of
 from ..ir.views import Dot, Load
 from ..pipeline.relayout import is_computed, recomputed
 
@@ -32,9 +33,8 @@ def compute_in_place(loop: Op, module: Module, waves: int) -> None:
 
 
 def _compute_anew(conversion: Op, module: Module) -> None:
-    builder, type = Builder(conversion.loc), tensor_type(conversion.result.type)
-    assert type and type.encoding
-    builder.replace(conversion, recomputed(builder, conversion.operands[0], module.expand(type.encoding), {}))
+    builder, layout = Builder(conversion.loc), module.expand(layout_of(conversion.result.type))
+    builder.replace(conversion, recomputed(builder, conversion.operands[0], layout, {}))
 
 
 def _comes_from_loads(conversion: Op, loop: Op) -> bool:

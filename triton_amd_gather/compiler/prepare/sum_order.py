@@ -8,10 +8,10 @@ from collections.abc import Collection, Iterator, Mapping
 from ..analysis.consumers import is_elementwise
 from ..analysis.reductions import depends_on_order, is_product
 from ..analysis.tracing import before_conversions
-from ..ir import Builder, Module, Op, Value, element_type, shape_of, tensor_type
+from ..ir import Builder, Module, Op, Value, element_type, shape_of
 from ..ir.encodings import MatrixEncoding, encoding_of, sliced
 from ..ir.locations import named, names
-from ..ir.types import with_layout
+from ..ir.types import layout_of, with_layout
 
 _NAME = "amd_gather.sum."
 _FUSED = ("f16", "f32", "f64")
@@ -114,9 +114,7 @@ def _name(op: Op, module: Module) -> str | None:
 
 
 def _layout(op: Op, module: Module) -> str:
-    type = tensor_type(op.operands[0].type)
-    assert type and type.encoding
-    return module.expand(type.encoding)
+    return module.expand(layout_of(op.operands[0].type))
 
 
 def _run_in(op: Op, layout: str) -> None:
