@@ -31,7 +31,7 @@ def test_a_launch_takes_its_published_time(name):
 
 
 def test_each_measured_winner_beats_the_other_at_its_own_batch():
-    layer = LAYERS["Mixtral 8x7B at TP 8"]
+    layer = LAYERS["vLLM, Mixtral at TP 8"]
     for tokens, other in (16, 4096), (4096, 16):
         own, rival = (microseconds(layer.simulate(tokens, layer.winner(batch))) for batch in (tokens, other))
         assert own < rival

@@ -4,6 +4,7 @@ published.csv quotes each figure with its source. They were measured by the auth
 AMD-AGI/AgentKernelArena. Every third row, by target and builder, is held out: no parameter is fitted to it.
 """
 
+import contextlib
 import csv
 import os
 import re
@@ -79,19 +80,34 @@ def paged_decode(w, m, config, batch, context, heads, kv_heads, dim, page, windo
     )  # fmt: skip
 
 
+def _moe_gemms(tokens, experts, top_k, hidden, inter):
+    """Each GEMM's two operands and its result, whether it weights its rows, and how many it makes of each row."""
+    up, down = empty(experts, 2 * inter, hidden), empty(experts, hidden, inter)
+    return [
+        (empty(tokens, hidden), up, empty(tokens, top_k, 2 * inter), False, top_k),
+        (empty(tokens * top_k, inter), down, empty(tokens, top_k, hidden), True, 1),
+    ]
+
+
 def moe_layer(w, m, config, tokens, experts, top_k, hidden, inter):
     """Both GEMMs, under one uniform routing. Without a config, vLLM chooses one."""
-    up, down, weights = empty(experts, 2 * inter, hidden), empty(experts, hidden, inter), torch.rand(tokens, top_k)
-    config = config or m.try_get_optimal_moe_config(up.shape, down.shape, top_k, None, tokens)
+    gemms, weights = _moe_gemms(tokens, experts, top_k, hidden, inter), torch.rand(tokens, top_k)
+    config = config or m.try_get_optimal_moe_config(*(b.shape for _, b, *_ in gemms), top_k, None, tokens)
     _, *routing = aligned(tokens, top_k, experts, config["BLOCK_SIZE_M"])
-    for a, b, weighted, copies in (
-        (empty(tokens, hidden), up, False, top_k),
-        (empty(tokens * top_k, inter), down, True, 1),
-    ):
+    for a, b, c, weighted, copies in gemms:
         m.invoke_fused_moe_triton_kernel(
-            a, b, empty(tokens, top_k, b.shape[1]), None, None, weights, *routing, weighted, copies, config,
-            tl.bfloat16, False, False, False, False, False,
-        )  # fmt: skip
+            a, b, c, None, None, weights, *routing, weighted, copies, config, tl.bfloat16, *[False] * 5
+        )
+
+
+def sglang_moe_layer(w, m, config, tokens, experts, top_k, hidden, inter):
+    gemms, weights = _moe_gemms(tokens, experts, top_k, hidden, inter), torch.rand(tokens, top_k)
+    routing = aligned(tokens, top_k, experts, config["BLOCK_SIZE_M"])
+    m.scope.update(is_arch_support_pdl=lambda: False)
+    for a, b, c, weighted, copies in gemms:
+        m.invoke_fused_moe_kernel(
+            a, b, None, c, None, None, None, weights, *routing, weighted, copies, config, tl.bfloat16, *[False] * 5
+        )
 
 
 MODULES = {
@@ -101,6 +117,7 @@ MODULES = {
     mla_decode: "aiter.ops.triton.gluon.mla_gluon",
     paged_decode: "vllm.v1.attention.ops.triton_unified_attention",
     moe_layer: "vllm.model_executor.layers.fused_moe.fused_moe",
+    sglang_moe_layer: "sglang.kernels.ops.moe.fused_moe_triton_kernels",
 }
 
 
@@ -119,8 +136,11 @@ def simulated(arch, build, config, shape):
         with mock.patch.object(JITFunction, "run", keep):
             build(w, m, dict(config), **shape)
 
-    own_cache = str(source_root("vllm").with_name(f"vllm-{_MEASURED_VLLM[1]}"))
-    with mock.patch.dict(WHEELS, vllm=_MEASURED_VLLM), mock.patch.dict(os.environ, CORPUS_CACHE=own_cache):
+    with contextlib.ExitStack() as stack:
+        if MODULES[build].startswith("vllm."):
+            own_cache = str(source_root("vllm").with_name(f"vllm-{_MEASURED_VLLM[1]}"))
+            stack.enter_context(mock.patch.dict(WHEELS, vllm=_MEASURED_VLLM))
+            stack.enter_context(mock.patch.dict(os.environ, CORPUS_CACHE=own_cache))
         Case(build.__name__, MODULES[build], "", "", (arch,), call, {})(arch)
     with tag.simulate(arch, sample=True) as sim, warnings.catch_warnings():
         warnings.simplefilter("ignore", SampledWarning)
