@@ -35,7 +35,8 @@ _AS_PLANNED = ("moe_i64_kmask", "paged_decode_p16", "paged_decode_p16_big", "pag
 
 def _in_form(form: str, engine: str) -> CheckCase:
     """Only a GEMM has a ping-pong. Attention also shares its dots among the waves, and defers its row sum."""
-    workload = _EIGHT_WAVES if form.endswith("ping-pong") else WORKLOADS["sparse"]
+    attention = WORKLOADS["paged_decode_p16" if form == "turns" else "sparse"]  # The latter has only one tile.
+    workload = _EIGHT_WAVES if form.endswith("ping-pong") else attention
     archs = {"dma": _WITH_FAST_DMA, "lanes": _WITH_TWO_DMAS, "registers": tuple(TARGETS)}[engine]
     return CheckCase(workload, archs, Recipe(form=form, engine=engine))
 
@@ -50,6 +51,7 @@ CASES = {
         f"auto_{engine}_{form}".replace(" ", "_").replace("-", "_"): _in_form(form, engine)
         for engine in ENGINES
         for form in FORMS
+        if form != "turns" or engine == "registers"
     },
     **{name: CheckCase(probe.workload, probe.archs, assumption=probe.assumption) for name, probe in PROBES.items()},
 }

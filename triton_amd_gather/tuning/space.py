@@ -70,7 +70,7 @@ def stages(best: Candidate, kernel: Any) -> Iterator[Candidate]:
 
 def rings(best: Candidate, kernel: Any) -> Iterator[Candidate]:
     yield from (best.with_recipe(chip=chip, lower=True) for chip in ("idle", "full"))
-    forms = [("plain", 2), ("plain", 3), ("early", 2), ("plain", 5), ("early", 1), ("single", 1)]
+    forms = [("plain", 2), ("plain", 3), ("early", 2), ("plain", 5), ("early", 1), ("single", 1), ("turns", 1)]
     if best.family.num_warps == 2 * SIMDS:
         forms[:0] = ("early ping-pong", 2), ("ping-pong", 2)
     yield from (best.with_recipe(form=form, depth=depth) for form, depth in forms)

@@ -1,7 +1,7 @@
 """What reads a loaded tile."""
 
 import math
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from ..ir import Module, Op, Value, bit_width, shape_of
@@ -43,6 +43,16 @@ def only_user(value: Value, users: Users) -> Op | None:
     if len(users.get(value, ())) != 1 or (user := users[value][0]).operands.count(value) > 1:
         return None
     return only_user(user.result, users) if user.name == "ttg.convert_layout" else user
+
+
+def computation(values: Iterable[Value], ops: Sequence[Op]) -> list[Op]:
+    """Those of `ops`, which are in program order, that compute `values`."""
+    needed, found = set(values), []
+    for op in reversed(ops):
+        if needed.intersection(op.results):
+            needed.update(x for inner in (op, *op.nested()) for x in inner.operands)
+            found.append(op)
+    return found[::-1]
 
 
 def first_operands(loop: Op, tiles: Collection[Op]) -> list[Value]:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from ..analysis.consumers import computation
 from ..ir import Builder, Module, Op, Value
 from ..ir.views import Dot
 from ..planning.engine import Copy
@@ -26,6 +27,8 @@ class Pipeline:
     schedule: Schedule
     staged: Sequence[Staged]
     buffers: Sequence[Value]
+    allocations: Sequence[Sequence[Op]]
+    """For each turn, the ops that allocate its buffers, if the body has to."""
     before: Scope
     """Emits in front of the loop."""
 
@@ -46,7 +49,8 @@ class Body:
         self.at_hand = dict(zip(pipeline.carried, carried, strict=True))
         self.views = Builder(self.builder.loc)
         self.issuing: Scope | None = None
-        self.last_barrier = self.ring.loop
+        self.last_barriers: dict[int, Op] = {}
+        """Of each turn."""
         self.slices: list[Slice] = []
         self.fills: list[Op] = []
         """The branches that finish a tile, which a full one does not need."""
@@ -70,16 +74,16 @@ class Body:
         self.top.run(self.work.wait_for(a.add(self.now, step.lead), step.in_flight, self.tracer.trips))
 
     def finish(self, step: Step) -> None:
-        first, finish = len(self.builder.ops), self.work.finish
+        first, finish = len(self.builder.ops), self.work.finishes[step.turn]
         if self.pipeline.schedule.distance == step.lead:
             self.issuing_tile()
         tile = self.tile(step.lead, slot=self.slot_of(step.lead))
         tile.run([If(self.tracer.live, finish)] if step.lead and finish else finish)
-        self.fills = [op for op in self.builder.ops[first:] if op.name == "scf.if" and not step.lead]
+        self.fills += [op for op in self.builder.ops[first:] if op.name == "scf.if" and not step.lead]
 
     def barrier(self, step: Step) -> None:
         self.top.barrier()
-        self.last_barrier = self.builder.ops[-1]
+        self.last_barriers[step.turn] = self.builder.ops[-1]
 
     def fence(self, step: Step) -> None:
         self.top.run([NO_REORDERING])
@@ -99,6 +103,16 @@ class Body:
             self.place(ops[: ops.index(dots[0]) + 1])
             self.top.run([NO_REORDERING])
 
+    def lead_in(self, step: Step) -> None:
+        later = self.following(step.turn)
+        self.place(op for op in self.computing(step.turn) if op not in later)
+
+    def turn(self, step: Step) -> None:
+        self.place(self.computing(step.turn))
+        buffers = self.buffers_in(step.turn)
+        loads = (op.result for op in self.ring.loop.body.ops if op.name == "ttg.local_load")
+        self.read_values([value for value in loads if lds.reading_ops(value)[0].operands[0] in buffers])
+
     def read_slice(self, step: Step) -> None:
         self.place([*self.views.ops, *self.slices[step.slice].reads])
 
@@ -109,12 +123,13 @@ class Body:
         self.top.run([NO_REORDERING, priority(1)])
 
     def issue(self, step: Step) -> None:
+        self.place(self.pipeline.allocations[step.turn])
         self.issuing_tile().run(self.work.late_issue if step.slice else self.work.issue)
 
     def fetch(self, step: Step) -> None:
         """A tile's addresses free the registers of its indices. New ones then load first, as they are awaited first."""
         self.issuing_tile()
-        loads = [staged for staged in self.pipeline.staged if staged.expr.op == "load"]
+        loads = [staged for staged in self.pipeline.staged if staged.expr.op == "load" and staged.turn == step.turn]
         scopes = {staged: self.tile(staged.lead, clamp=staged.may_repeat) for staged in reversed(loads)}
         # LLVM may touch a narrow vector early, and the wait for it then must not be one for the wide ones.
         vectors = sorted((staged for staged in loads if staged.expr.data), key=lambda staged: staged.expr.bits)
@@ -150,6 +165,22 @@ class Body:
         block.ops = []
         for op in (*self.builder.ops, end):
             block.append(op)
+
+    def buffers_in(self, turn: int) -> set[Value]:
+        pairs = zip(self.ring.copies, self.pipeline.buffers, strict=True)
+        return {buffer for copy, buffer in pairs if self.ring.turn_of(copy) == turn}
+
+    def computing(self, turn: int) -> list[Op]:
+        return computation(self.ring.turns[turn].dot.results, self.ring.loop.body.ops)
+
+    def following(self, turn: int) -> set[Op]:
+        """The ops of the body that depend on the turn's tiles."""
+        values, found = self.buffers_in(turn), set()
+        for op in self.ring.loop.body.ops:
+            if any(values.intersection(inner.operands) for inner in (op, *op.nested())):
+                values.update(op.results)
+                found.add(op)
+        return found
 
     def read_values(self, values: Sequence[Value]) -> None:
         if values:

@@ -1,7 +1,7 @@
 """Decides how many iterations ahead each index is loaded, so that no copy waits for a load of its own iteration."""
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from ..analysis.consumers import is_elementwise, still_needed
@@ -18,6 +18,7 @@ class Staged:
     expr: Expr
     lead: int
     oldest: int
+    turn: int = 0
 
     @property
     def carried(self) -> range:
@@ -34,17 +35,26 @@ class Staged:
         return not self.expr.data and not any(x.op in ("load", "running") for x in walk(self.expr.args, ITERATIONS))
 
 
-def stage(issue: Iterable[Expr], finish: Iterable[Expr], distance: int, shown_ahead: int) -> list[Staged]:
-    """The values that cross iterations, operands first. Tiles are issued and finished this many ahead."""
+def stage(issue: Iterable[Expr], finishes: Sequence[Sequence[Expr]], distance: int, shown_ahead: int) -> list[Staged]:
+    """The values that are computed before their use, operands first. Tiles are issued and finished this many ahead.
+
+    `finishes` has an entry for each turn. A turn's rows are loaded in the turn before, and all indices in the first.
+    """
     uses: dict[Expr, set[int]] = {x: {distance} for x in issue}
-    for x in finish:
-        uses.setdefault(x, set()).add(shown_ahead)
+    needed_in: dict[Expr, int] = {}
+    for turn, finish in enumerate(finishes):
+        needed_in = dict.fromkeys(walk(finish, ITERATIONS), turn) | needed_in
+        for x in finish:
+            uses.setdefault(x, set()).add(shown_ahead)
     staged = []
     for x in reversed(list(walk(uses, ITERATIONS))):
         leads = uses[x]
         lead = {"load": max(leads) + 1, "hold": distance, "running": max(*leads, 1)}.get(x.op)
         if lead and not x.deps & STEPS:  # a load inside a loop of our own, as on a slow path, is made there
-            staged.append(Staged(x, lead, min(*leads, lead - 1)))
+            turn = needed_in.get(x, 0) if x.op == "load" and x.data else None
+            lead -= bool(turn)
+            oldest = min(*leads, max(lead - 1, 0))
+            staged.append(Staged(x, lead, oldest, 0 if turn is None else (turn - 1) % len(finishes)))
             leads = {lead}
         for arg in x.args:
             uses.setdefault(arg, set()).update(leads)

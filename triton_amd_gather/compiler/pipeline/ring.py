@@ -23,16 +23,20 @@ from .work import lower_ring
 def build_ring(ring: Ring, options: CompileOptions, module: Module) -> list[tuple[Copy, Transfer]]:
     loop, before = For(ring.loop), Scope(Builder(ring.loop.loc), options.target)
     # A tile that crosses no back edge is allocated in the body, so that Triton can put other data there after it.
-    home = before.builder if ring.form.distance else Builder(ring.loop.loc)
-    buffers, addresses = zip(*(lds.allocate(home, copy, ring.depth) for copy in ring.copies), strict=True)
+    homes = [before.builder if ring.form.distance else Builder(ring.loop.loc) for _ in ring.groups]
+    allocated = (lds.allocate(homes[ring.turn_of(copy)], copy, ring.depth) for copy in ring.copies)
+    buffers, addresses = zip(*allocated, strict=True)
     inner = {} if ring.form.distance else {lds.address_in_body(n): x.data.value for n, x in enumerate(addresses)}
     addresses = tuple(inner) or addresses
     work = lower_ring(ring, options, addresses)
     schedule = choose_schedule(ring.form, work)
     verify_schedule(schedule)
     issue = [*work.issue, *work.late_issue]
-    staged = stage(expressions(issue), expressions(work.finish), schedule.distance, schedule.shown_ahead)
-    pipeline = Pipeline(module, ring, work, schedule, staged, buffers, before)
+    finishes = [list(expressions(finish)) for finish in work.finishes]
+    staged = stage(expressions(issue), finishes, schedule.distance, schedule.shown_ahead)
+    pipeline = Pipeline(
+        module, ring, work, schedule, staged, buffers, [home.ops * bool(inner) for home in homes], before
+    )
 
     # A ping-pong that also holds a tile in registers has none to spare.
     postponed = finish_late(ring.loop) if schedule.is_staggered and work.is_staged else []
@@ -43,10 +47,9 @@ def build_ring(ring: Ring, options: CompileOptions, module: Module) -> list[tupl
     counters = before.value(a.const(0, ring.tracer.iteration.type)), before.value(a.const(0))
     body = Body(pipeline, *map(loop.carry, (*counters, *first_values)))
     body.top.values.update(inner)
-    body.place(home.ops if inner else ())
     body.emit()
-    for buffer in buffers if inner else ():
-        lds.release(buffer, ring.loop.body, not_before=body.last_barrier)
+    for copy, buffer in zip(ring.copies, buffers, strict=True) if inner else ():
+        lds.release(buffer, ring.loop.body, not_before=body.last_barriers[ring.turn_of(copy)])
     keep_rolled(ring.loop)
     loops = split_off_full_tiles(ring, work, before, body)
 

@@ -29,6 +29,10 @@ class Phase(Enum):
     """Start the tile's copies."""
     FETCH = auto()
     """Load the indices of the tiles after it."""
+    LEAD_IN = auto()
+    """What a turn's dot needs besides its tiles, such as a softmax."""
+    TURN = auto()
+    """That dot. Then its tiles are read into registers for any later use."""
     COMPUTE = auto()
     """The loop's own body, which reads the rest of the tile from LDS."""
     FENCE = auto()
@@ -44,6 +48,7 @@ class Step:
     """For a wait: how many later tiles it leaves unfinished."""
     slice: int = 0
     """Which part of the dot, or of the copies."""
+    turn: int = 0
 
 
 @dataclass(frozen=True)
@@ -53,6 +58,10 @@ class Schedule:
     steps: tuple[Step, ...]
     is_staggered: bool = False
     """Whether half of the waves run one barrier behind the others."""
+
+    @property
+    def turns(self) -> int:
+        return 1 + max(step.turn for step in self.steps)
 
     @property
     def shown_ahead(self) -> int:
@@ -69,7 +78,7 @@ _BARRIER, _FENCE = Step(Phase.BARRIER), Step(Phase.FENCE)
 
 
 def choose_schedule(form: Form, work: Work) -> Schedule:
-    steps = _ping_pong(form, work) if form.slices else _in_step(form, work)
+    steps = (_ping_pong if form.slices else _in_turns if form.takes_turns else _in_step)(form, work)
     return Schedule(form.depth, tuple(steps), is_staggered=bool(form.slices))
 
 
@@ -92,6 +101,14 @@ def _in_step(form: Form, work: Work) -> list[Step]:
         reads = [*copies[:cut], issue, _FENCE, *reads, _FENCE]
         copies = [replace(issue, slice=1), *copies[cut + 1 :]]
     return [*first, *arrive, _BARRIER, *second, *reads, *copies, _FENCE, Step(Phase.COMPUTE)]
+
+
+def _in_turns(form: Form, work: Work) -> list[Step]:
+    """Each turn fills the one buffer between two barriers, and then loads the tiles of the next."""
+    fill = [Phase.LEAD_IN, Phase.BARRIER, Phase.ISSUE, Phase.WAIT, Phase.FINISH]
+    phases = [*fill, Phase.FENCE, Phase.FETCH, Phase.FENCE, Phase.BARRIER, Phase.TURN]
+    own = [Step(Phase.OWN_LOADS), _FENCE] if work.own_loads else []
+    return [*own, *(Step(phase, turn=n) for n in range(len(work.finishes)) for phase in phases), Step(Phase.COMPUTE)]
 
 
 def _ping_pong(form: Form, work: Work) -> list[Step]:

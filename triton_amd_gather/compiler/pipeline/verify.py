@@ -5,7 +5,7 @@ from .schedule import Phase, Schedule, Step
 
 _LIFE = ("issued", "awaited", "finished", "shown by a barrier", "used", "released by a barrier")
 _ISSUED, _AWAITED, _FINISHED, _SHOWN, _USED, _RELEASED = range(len(_LIFE))
-_READS = (Phase.READ, Phase.READ_ALL, Phase.READ_SLICE)
+_READS = (Phase.READ, Phase.READ_ALL, Phase.READ_SLICE, Phase.TURN)
 
 
 def verify_schedule(schedule: Schedule) -> None:
@@ -14,6 +14,7 @@ def verify_schedule(schedule: Schedule) -> None:
     lagging: set[int] = set()
     is_read_apart = any(step.phase in _READS[1:] for step in schedule.steps)
     reads = [step for step in schedule.steps if step.phase in (_READS if is_read_apart else (*_READS, Phase.COMPUTE))]
+    last_reads = {step.turn: step for step in reads}
 
     def require(tile: int, stage: int, action: str) -> None:
         found = tiles.get(tile, -1)
@@ -28,10 +29,10 @@ def verify_schedule(schedule: Schedule) -> None:
         raise VerificationError(f"the schedule starts {schedule.distance} tiles in {schedule.depth} buffers")
     for now in range(2 * schedule.depth + 1):  # each iteration is like the one before
         for step in schedule.steps:
-            tile = now + step.lead
+            tile = (now + step.lead) * schedule.turns + step.turn  # Each turn's tile follows the last in its buffer.
             if step in reads:
                 require(tile, _SHOWN, "reads a buffer")
-                tiles[tile] = _USED if step == reads[-1] else _SHOWN
+                tiles[tile] = _USED if step == last_reads[step.turn] else _SHOWN
             match step.phase:
                 case Phase.ISSUE:
                     if tile >= schedule.depth:

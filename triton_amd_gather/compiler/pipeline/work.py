@@ -27,7 +27,8 @@ class Work:
     issue: Sequence[Statement]
     late_issue: Sequence[Statement]
     """Starts the tile's copies that exceed the limit in flight, if the wave has LDS to read before it stalls there."""
-    finish: Sequence[Statement]
+    finishes: Sequence[Sequence[Statement]]
+    """For each turn."""
     counts: Counter[code.Counter]
     """The instructions that every wave issues for a tile, at least."""
     own_loads: Sequence[Op]
@@ -42,6 +43,10 @@ class Work:
     """Whether index loads precede the copies. If they follow, each takes over the register of the one before."""
     runs_past_the_end: bool
     """Whether tiles that the loop does not reach are issued, as loads of nothing that write zeros."""
+
+    @property
+    def finish(self) -> list[Statement]:
+        return [statement for statements in self.finishes for statement in statements]
 
     def waits(self, tiles_in_flight: int) -> list[Statement]:
         return [code.wait(counter, count * tiles_in_flight) for counter, count in self.counts.items()]
@@ -94,13 +99,14 @@ def lower_ring(ring: Ring, options: CompileOptions, addresses: Sequence[Expr]) -
             return choose_version(unmasked, [If(tracer.live, issue)], tracer.iteration, count)
         return by_iteration([If(tracer.live, issue)], tracer.iteration)
 
+    finishing = {copy.access.op: transfer.finish for copy, transfer in zip(ring.copies, transfers, strict=True)}
     cut = _within_the_limit(ring, options)
     return Work(
         transfers=pairs,
         first_issue=_issued(transfers) if is_straight else [If(tracer.live, _issued(transfers))],
         issue=in_the_loop(slice(cut)),
         late_issue=in_the_loop(slice(cut, None)) if cut else [],
-        finish=[statement for transfer in transfers for statement in transfer.finish],
+        finishes=[[statement for copy in group for statement in finishing[copy.access.op]] for group in ring.groups],
         counts=counts,
         own_loads=own_loads,
         is_counted=is_straight and not any(isinstance(s, If) for s in _issued(transfers)),

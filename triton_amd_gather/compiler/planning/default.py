@@ -42,7 +42,7 @@ def choose_ring(rings: Sequence[Ring], needs: LoopNeeds, options: CompileOptions
     enough = 1 if is_alone else max(_ENOUGH_WAVES * SIMDS // options.waves, 1)
 
     def sharing(ring: Ring) -> int:
-        return max(min(resident(_lds_bytes(ring, needs), needs.registers(ring.form), options), enough), 1)
+        return max(min(resident(_lds_bytes(ring, needs), needs.registers(ring), options), enough), 1)
 
     def room(ring: Ring) -> tuple[object, ...]:
         """One buffer that is refilled early stalls a lone workgroup, so it is taken only where waves are scarce."""
@@ -58,10 +58,15 @@ def choose_ring(rings: Sequence[Ring], needs: LoopNeeds, options: CompileOptions
     def merit(ring: Ring) -> tuple[object, ...]:
         form = ring.form
         # Eight waves that have the unit to themselves would all read, and then all multiply.
-        takes_turns = form.slices > 1 and (workgroups == 1 or needs.is_staged)
-        ahead = 1 if needs.is_staged else min(form.distance, max(wanted, 2) if takes_turns else wanted)
-        is_simple = not form.refills_early, (form.slices > 1) == form.refills_early, form.depth > 1
-        return room(ring), takes_turns, ahead, is_simple, -form.depth, -form.slices, ring.is_padded
+        alternates = form.slices > 1 and (workgroups == 1 or needs.is_staged)
+        ahead = 1 if needs.is_staged else min(form.distance, max(wanted, 2) if alternates else wanted)
+        is_simple = (
+            not form.takes_turns,
+            not form.refills_early,
+            (form.slices > 1) == form.refills_early,
+            form.depth > 1,
+        )
+        return room(ring), alternates, ahead, is_simple, -form.depth, -form.slices, ring.is_padded
 
     return max(rings, key=merit)
 
@@ -77,9 +82,10 @@ def _tiles_ahead(ring: Ring, needs: LoopNeeds, workgroups: int, options: Compile
 
 
 def _is_crammed(ring: Ring, needs: LoopNeeds) -> bool:
-    """Whether the form holds more of a tile in registers than a plain one, and has no room for that."""
+    """Whether the form holds more of its tiles in registers than another may, and has no room for that."""
     holds_more = ring.form.refills_early or ring.form.slices > 0
-    return holds_more and needs.registers(ring.form) > _CRAMMED * most_registers(needs.options)
+    most = _CRAMMED if holds_more else _SPILLS if needs.is_staged else math.inf
+    return needs.registers(ring) > most * most_registers(needs.options)
 
 
 def _lds_bytes(ring: Ring, needs: LoopNeeds) -> int:
@@ -106,7 +112,7 @@ def check_ring(ring: Ring, needs: LoopNeeds, stages: int, options: CompileOption
         is_exact = not any(op.name == "arith.mulf" for op in ring.loop.nested())
         may_be_short = ring.tracer.trips.low <= 1 and not least_argument(ring.tracer.trips, 1)
         return _CROWDED if options.recipe.chip == "full" and is_exact and may_be_short else None
-    if needs.is_staged and (registers := needs.registers(ring.form)) > _SPILLS * (most := most_registers(options)):
+    if needs.is_staged and (registers := needs.registers(ring)) > _SPILLS * (most := most_registers(options)):
         return Refusal(f"the loop would need about {registers:.0f} VGPRs, and spill all beyond {most}; {_TRY}")
     if options.target.has_tdm or stages < 2 or not needs.is_plain_gemm:
         return None

@@ -15,7 +15,7 @@ from ..targets import KIB, SIMDS
 from .copies import Candidate
 from .engine import CompileOptions
 from .forms import is_read_as_it_is
-from .plan import Form
+from .plan import Ring
 
 _FREE = ("arith.constant", "tt.bitcast", "ttg.convert_layout")
 _TEMPORARIES = 16
@@ -104,9 +104,9 @@ class LoopNeeds:
             elements = sum(registers(x) * 32 / bit_width(x.type) for x in results if shape_of(x.type))
             self._body += _TEMPORARIES + elements / 4 / len(self.dots)
 
-    def registers(self, form: Form) -> float:
+    def registers(self, ring: Ring) -> float:
         """The registers of one lane, with those for the tiles' operands, their staged bytes and their addresses."""
-        options = self.options
+        options, form = self.options, ring.form
         if form.slices:
             held = min((2 if form.refills_early else 1) / form.slices, 1)
         elif form.refills_early:
@@ -114,7 +114,7 @@ class LoopNeeds:
         else:
             held = (0.25 if options.waves > SIMDS and form.distance else 0.75) / max(len(self.dots), 1)
         read = sum(t.bytes / n for t in self.tiles for n in [r.parts for r in t.readers] or [options.waves])
-        staged = sum(tile.bytes for tile in self.tiles if not tile.engine.is_dma)
+        staged = max(sum(c.layout.data_bytes for c in group if not c.engine.is_dma) for group in ring.groups)
         by_lanes = (tile for tile in self.tiles if tile.engine.lane_bytes)
         addresses = sum(math.ceil(tile.bytes / (tile.engine.lane_bytes * options.threads)) for tile in by_lanes)
         data = (held * read + 1.25 * staged / options.waves) / (4 * options.target.wave_size)

@@ -1,15 +1,17 @@
 """The forms that a loop's ring could take."""
 
+import itertools
 from collections.abc import Collection, Iterator, Sequence
 
 from ..analysis.access import RowAccess
-from ..analysis.consumers import first_operands, is_elementwise, only_rearranges
+from ..analysis.consumers import computation, first_operands, is_elementwise, only_rearranges
+from ..analysis.effects import orders_loads
 from ..ir import Module, Op, shape_of
 from ..ir.encodings import OperandEncoding, encoding_of
 from ..ir.views import Dot
 from ..targets import SIMDS
 from .engine import CompileOptions
-from .plan import Form
+from .plan import Form, Turn
 
 _ADDRESSING = ("tt.addptr", "tt.splat", "tt.broadcast", "tt.expand_dims", "tt.make_range", "scf.yield")
 
@@ -18,7 +20,7 @@ def is_read_as_it_is(access: RowAccess) -> bool:
     return not access.fills_afterwards and access.repeats == (1, 1)
 
 
-def forms(loop: Op, accesses: Sequence[RowAccess], farthest: int, slices: int) -> Iterator[Form]:
+def forms(loop: Op, accesses: Sequence[RowAccess], farthest: int, slices: int, has_turns: bool) -> Iterator[Form]:
     """All that issue at most `farthest` tiles ahead, the simplest first."""
     can_refill_early = all(access.op.block is loop.body for access in accesses)
     for depth in range(1, farthest + 2):
@@ -29,6 +31,20 @@ def forms(loop: Op, accesses: Sequence[RowAccess], farthest: int, slices: int) -
             yield Form(depth, refills_early=True)
         if depth <= farthest:
             yield from (Form(depth, refills_early=True, slices=count) for count in (2, 4) if count <= slices)
+    if has_turns:
+        yield Form(1, takes_turns=True)
+
+
+def find_turns(loop: Op, accesses: Sequence[RowAccess]) -> tuple[Turn, ...]:
+    """There are none unless there are two. A turn's work moves ahead of other ops, so none of those may be a store."""
+    waiting, turns = {access.op for access in accesses}, []
+    if any(op.block is not loop.body for op in waiting):
+        return ()
+    for op in itertools.takewhile(lambda op: not orders_loads(op), loop.body.ops):
+        if Dot.of(op) and waiting.intersection(needs := computation(op.results, loop.body.ops)):
+            turns.append(Turn(op, frozenset(needs)))
+            waiting.difference_update(needs)
+    return tuple(turns) if len(turns) > 1 else ()
 
 
 def ping_pong_slices(

@@ -54,6 +54,7 @@ def plan_loop(function: Function, loop: Op, gathers: list[Op]) -> Ring | None:
         lead = ring.form.distance if copy.engine.is_dma else 1
         ahead = f"{lead} tile{'s' * (lead > 1)} ahead" if lead else "its indices ahead"
         how = f"{copy.engine}, {ahead} in a ring of {ring.depth}{', in a ping-pong' * bool(ring.form.slices)}"
+        how += f", in turn {ring.turn_of(copy) + 1} of {len(ring.turns)}" * bool(ring.turns)
         if why := refusals.get(copy.access.op):
             how += f"; no DMA, as {why.reason}"
         if tracer.disjoint:

@@ -29,18 +29,31 @@ class Form:
     """Whether a tile is read into registers before the work on it ends, so that its buffer is refilled then."""
     slices: int = 0
     """For a ping-pong, the parts that the dot is cut into along K. Half the waves multiply while the others read."""
+    takes_turns: bool = False
+    """Whether each dot's tiles come to LDS just before it, in the place of those of the dot before."""
 
     @property
     def name(self) -> str:
         """One of a recipe's forms."""
         if self.slices:
             return "early ping-pong" if self.refills_early else "ping-pong"
+        if self.takes_turns:
+            return "turns"
         return "early" if self.refills_early else "plain" if self.depth > 1 else "single"
 
     @property
     def distance(self) -> int:
         """How many tiles ahead copies are issued."""
         return self.depth if self.refills_early else self.depth - 1
+
+
+@dataclass(frozen=True)
+class Turn:
+    """A dot that needs a tile which no earlier one does."""
+
+    dot: Op
+    needs: frozenset[Op]
+    """The ops of the loop's body that compute it."""
 
 
 @dataclass(frozen=True)
@@ -52,6 +65,8 @@ class Ring:
     form: Form
     after_writes: bool
     is_padded: bool
+    turns: tuple[Turn, ...] = ()
+    """Only in a form that takes turns."""
     unmasked: Unmasked | None = None
     full_tiles: FullTiles | None = None
     first_reads: tuple[Value, ...] = ()
@@ -73,9 +88,19 @@ class Ring:
     def replaced(self) -> set[Op]:
         return {copy.access.op for copy in self.copies}
 
+    def turn_of(self, copy: Copy) -> int:
+        """What no dot needs comes in the last turn."""
+        needing = (number for number, turn in enumerate(self.turns) if copy.access.op in turn.needs)
+        return next(needing, max(len(self.turns) - 1, 0))
+
+    @property
+    def groups(self) -> list[list[Copy]]:
+        """The copies that are in LDS at the same time."""
+        return [[copy for copy in self.copies if self.turn_of(copy) == n] for n in range(len(self.turns) or 1)]
+
     @property
     def lds_bytes(self) -> int:
-        return self.depth * sum(copy.layout.bytes for copy in self.copies)
+        return self.depth * max(sum(copy.layout.bytes for copy in group) for group in self.groups)
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from . import default
 from .copies import Candidate, lay_out, most_in_flight
 from .engine import CompileOptions
 from .footprint import LoopNeeds, resident
-from .forms import forms, is_read_as_it_is, ping_pong_slices
+from .forms import find_turns, forms, is_read_as_it_is, ping_pong_slices
 from .plan import Fitted, Form, Ring
 from .unmasked import plan_unmasked
 
@@ -30,9 +30,12 @@ def legal_rings(
     loop, recipe = tracer.anchor, options.recipe
     farthest = min(most_in_flight(tiles, options), DEEPEST - 1)
     layouts = {is_padded: lay_out(tiles, options, compact=not is_padded) for is_padded in (True, False)}
+    accesses = [tile.access for tile in tiles]
+    # A tile waits for its turn in registers.
+    turns = () if any(tile.engine.is_dma for tile in tiles) else find_turns(loop, accesses)
     rings = [
-        Ring(tracer, copies, form, tracer.effects.written_before(loop), is_padded)
-        for form in forms(loop, [tile.access for tile in tiles], farthest, slices)
+        Ring(tracer, copies, form, tracer.effects.written_before(loop), is_padded, turns if form.takes_turns else ())
+        for form in forms(loop, accesses, farthest, slices, bool(turns))
         for is_padded, copies in layouts.items()
     ]
     rings = [ring for ring in rings if ring.lds_bytes <= budget]
@@ -71,7 +74,7 @@ def fit_ring(
 
 def _as_staged(rings: Sequence[Ring], needs: LoopNeeds, stages: int) -> Ring:
     """The deepest plain ring, up to `stages`. Padding is given up before depth 2 is, and the overlap last."""
-    holds_a_tile = resident(0, needs.registers(Form(1, refills_early=True)), needs.options) > 0
+    holds_a_tile = resident(0, needs.registers(replace(rings[0], form=Form(1, refills_early=True))), needs.options) > 0
     plain = [r for r in rings if r.depth <= stages and (not r.form.refills_early or (r.depth == 1 and holds_a_tile))]
     return max(plain or rings[:1], key=lambda r: (r.depth > 1, r.form.distance > 0, r.is_padded, r.depth))
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from ..analysis.consumers import computation
 from ..analysis.effects import is_volatile, may_write
 from ..ir import Block, Builder, Op, Value, shape_of
 from ..ir.views import Load
@@ -45,12 +46,7 @@ def _types(op: Op) -> list[str]:
 
 def _needed(values: Iterable[Value], branch: Op) -> list[Op]:
     """The ops of `branch` that compute these values, in program order."""
-    wanted, found = {value.op for value in values}, []
-    for op in reversed(list(branch.nested())):
-        if op in wanted:
-            wanted.update(operand.op for operand in op.operands)
-            found.append(op)
-    return found[::-1]
+    return computation(values, list(branch.nested()))
 
 
 def _can_run_early(values: Iterable[Value], branch: Op) -> bool:

@@ -7,6 +7,7 @@ hold into a word. A second one does the work of just these, and has no branch.
 
 from collections.abc import Collection
 
+from ..analysis.consumers import computation
 from ..analysis.effects import is_volatile, orders_loads
 from ..ir import Block, Builder, Op, Value, element_type
 from ..ir.views import For
@@ -46,15 +47,11 @@ def _changes_nothing(arm: Block, loop: For) -> bool:
 
 def _computation(condition: Value, loop: For) -> list[Op]:
     """The ops of the body that give `condition`. There are none unless they need only the counter, and are exact."""
-    needed, found = {condition}, []
-    for op in reversed(loop.op.body.ops):
-        if needed.intersection(op.results):
-            is_exact = op.name in _EXACT or all(element_type(x.type)[0] in "i!" for x in op.results)
-            if not is_exact or (op.regions and op.name != "tt.reduce"):
-                return []
-            needed.update(x for inner in (op, *op.nested()) for x in inner.operands)
-            found.append(op)
-    return [] if needed.intersection(loop.carried) else found[::-1]
+    found = computation([condition], loop.op.body.ops)
+    is_exact = all(op.name in _EXACT or all(element_type(x.type)[0] in "i!" for x in op.results) for op in found)
+    has_branch = any(op.regions and op.name != "tt.reduce" for op in found)
+    needed = {condition, *(x for op in found for inner in (op, *op.nested()) for x in inner.operands)}
+    return found if is_exact and not has_branch and needed.isdisjoint(loop.carried) else []
 
 
 def _rewrite(loop: For, works: Block, test: list[Op], when: bool) -> None:

@@ -87,6 +87,11 @@ class Modelled:
         """What binds it: "hbm", "last_level", "l2", "matrix", "latency", "lds", "barriers", "issue" or "launch"."""
         return self._time.limit
 
+    @property
+    def launch_floor(self) -> tuple[float, str]:
+        """Its microseconds if only its busiest resource took time, and which: "hbm", "last_level", "l2" or "matrix"."""
+        return self._time.floor, self._time.bound
+
     @cached_property
     def at_extremes(self) -> list[float]:
         """The time with the unpublished parameters that were not given at their fastest ends, and at their slowest."""

@@ -27,6 +27,9 @@ _SATURATED = 0.75  # of the time; a resource that is busy for longer names the l
 class LaunchTime:
     microseconds: float
     limit: str
+    floor: float
+    """The microseconds that the busiest of the caches, HBM and the matrix units would need alone."""
+    bound: str
 
 
 def _busiest(lengths: list[int], workgroups: int, units: int) -> float:
@@ -122,8 +125,10 @@ def launch_time(profile: Profile, chip: Chip, resident: int) -> LaunchTime:
         for level, name in enumerate(LEVELS)
     }
     needed["matrix"] = fmean(work.matrix_cycles for work in typical) / machine.simds * load / length
-    cycles = max(cycles, *needed.values())
+    bound = max(needed, key=needed.__getitem__)
+    cycles = max(cycles, needed[bound])
     # The cap is on the whole chip's power, so idle units let the others run faster.
-    microseconds = (cycles + chip.matrix_power * needed["matrix"] / share) / chip.gigahertz / 1000
+    capped = chip.matrix_power * needed["matrix"] / share
+    microseconds, floor = ((each + capped) / chip.gigahertz / 1000 for each in (cycles, needed[bound]))
     limit = "launch" if chip.launch_microseconds > microseconds else _limit(needed, cycles, groups)
-    return LaunchTime(microseconds + chip.launch_microseconds, limit)
+    return LaunchTime(microseconds + chip.launch_microseconds, limit, floor + chip.launch_microseconds, bound)

@@ -67,6 +67,16 @@ def test_a_forms_schedule_has_no_buffer_to_spare_and_no_wait(form):
             verify_schedule(replace(schedule, steps=tuple(steps)))
 
 
+def test_each_turn_needs_both_of_its_barriers():
+    schedule = choose_schedule(Form(1, takes_turns=True), SimpleNamespace(own_loads=[], finishes=[[], [], []]))
+    verify_schedule(schedule)
+    barriers = [place for place, step in enumerate(schedule.steps) if step.phase is Phase.BARRIER]
+    assert len(barriers) == 6
+    for place in barriers:
+        with pytest.raises(VerificationError, match="by a barrier"):
+            verify_schedule(replace(schedule, steps=schedule.steps[:place] + schedule.steps[place + 1 :]))
+
+
 def test_one_barrier_is_too_few_when_half_the_waves_lag():
     with pytest.raises(VerificationError, match="shown by a barrier"):
         verify_schedule(replace(choose_schedule(Form(2), WORK), is_staggered=True))

@@ -37,8 +37,10 @@ class Layer:
 LAYERS = {
     "vLLM, Mixtral at TP 8": Layer("vllm", 8, 2, 4096, 1792),
     "vLLM, Mixtral at TP 4": Layer("vllm", 8, 2, 4096, 3584),
+    "vLLM, Mixtral at TP 2": Layer("vllm", 8, 2, 4096, 7168),
     "vLLM, GLM-4.6 at TP 8": Layer("vllm", 160, 8, 5120, 192),
     "vLLM, Qwen1.5-MoE": Layer("vllm", 60, 4, 2048, 1408),
     "SGLang, Mixtral at TP 8": Layer("sglang", 8, 2, 4096, 1792),
     "SGLang, Mixtral at TP 4": Layer("sglang", 8, 2, 4096, 3584),
+    "SGLang, Mixtral at TP 2": Layer("sglang", 8, 2, 4096, 7168),
 }

@@ -18,7 +18,9 @@ class Spec:
     arch: str = one_of("gfx1250", "gfx950", "gfx950", "gfx942", "gfx90a", usually=3)
     mode: str = one_of("force", "auto", "auto", "fast", "fast", usually=6)
     # Any but the first is `auto` with a recipe that names this form.
-    ring: str = one_of("as planned", "plain", "single", "early", "early", "ping-pong", "early ping-pong", usually=6)
+    ring: str = one_of(
+        "as planned", "plain", "single", "turns", "early", "early", "ping-pong", "early ping-pong", usually=6
+    )
     engine: str = one_of("any", "registers", "registers", "dma", "dma", "lanes", usually=8)
     depth: int = one_of(0, 2, 3, 5, usually=3)
     # The recipe of another binary that a launch of the same kernel might get.
@@ -141,6 +143,8 @@ _RULES = [
     (lambda s: s.mode == "force", dict(depth=0)),
     (lambda s: s.around == "nested twice", dict(stages=1)),  # Stock's own ring does not wrap in so deep a nest.
     (lambda s: s.around == "nested twice" and s.loop == "staged", dict(loop="count")),
+    (lambda s: s.ring == "turns", dict(engine="registers", pieces=2, branch="none")),
+    (lambda s: s.ring == "turns" and s.use not in DOTS, dict(use="softmax")),
     (lambda s: s.ring.endswith("ping-pong"), _ONE_DOT),
     (lambda s: s.ring.endswith("ping-pong") and s.use not in DOTS[:3], dict(use="left")),
     (lambda s: s.ring.endswith("ping-pong") and s.dtype not in ("bfloat16", "int8", *FP8), dict(dtype="float16")),
