@@ -71,24 +71,21 @@ def _name(tile: dict[str, int]) -> str:
     return f"{tile['BLOCK_SIZE_M']}x{tile['BLOCK_SIZE_N']}x{tile['BLOCK_SIZE_K']}, {tile['num_warps']} warps"
 
 
-def _ranking(layer: Layer, tokens: int) -> Sequence[str]:
+def _ranking(layer: Layer, tokens: int) -> str:
     times = []
     for tile in layer.winner(tokens), *layer.rivals(tokens):
         try:
-            times.append((microseconds(layer.simulate(tokens, tile)), _name(tile)))
+            times.append(microseconds(layer.simulate(tokens, tile)))
         except OutOfResources:
             continue
-        print(f"{layer} {tokens} {_name(tile)}: {times[-1][0]:.1f}", file=sys.stderr)
-    winner, first = times[0], min(times)
-    place = 1 + sum(time < winner[0] for time, _ in times)
-    return winner[1], f"{place} of {len(times)}", first[1], f"{winner[0] / first[0] - 1:.0%}"
+        print(f"{layer} {tokens} {_name(tile)}: {times[-1]:.1f}", file=sys.stderr)
+    return f"{1 + sum(time < times[0] for time in times)}/{len(times)}, {times[0] / min(times) - 1:.0%}"
 
 
 def tiles() -> Rows:
-    yield "layer", "tokens", "measured winner", "its place", "the model's first", "winner behind by"
+    yield "layer", *(f"{tokens} tokens" for tokens in BATCHES)
     for name, layer in LAYERS.items():
-        for tokens in BATCHES:
-            yield name, str(tokens), *_ranking(layer, tokens)
+        yield name, *(_ranking(layer, tokens) for tokens in BATCHES)
 
 
 def ranges() -> Rows:

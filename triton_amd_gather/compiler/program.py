@@ -38,8 +38,17 @@ class Program:
         return self._handed_out is module
 
     def mentions(self, *words: str) -> bool:
-        """A quick test that spares most kernels the conversion."""
-        text = ir.print_module(self.read()) if self._native is None else self._native.str_nodebug()
+        """A quick test that spares most kernels the conversion. It looks at ops, attributes and named layouts."""
+        if self._native is None:
+            module = self.read()
+            named = (
+                text
+                for op in module.op.nested()
+                for text in (op.name, *op.attributes, *op.attributes.values(), *op.properties.values())
+            )
+            text = " ".join([*module.aliases.values(), *named])
+        else:
+            text = self._native.str_nodebug()
         return any(word in text for word in words)
 
     def copy(self) -> Program:

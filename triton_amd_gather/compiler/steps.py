@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from ..compat.mode_names import SEEKING
 from ..compat.triton import stock_passes
+from ..compat.triton.stock_passes import Part
 from ..report import SITE_MARK
 from . import errata
 from .analysis.nests import is_page_walk
@@ -170,7 +171,7 @@ def descriptor_loads(kernel: Kernel) -> None:
 
 
 def stock_matrix(kernel: Kernel) -> None:
-    _make_ttgir(kernel, stock_passes.Part.MATRIX)
+    _make_ttgir(kernel, Part.MATRIX)
 
 
 def share_dots(kernel: Kernel) -> None:
@@ -193,7 +194,7 @@ def share_dots(kernel: Kernel) -> None:
 
 
 def stock_layouts(kernel: Kernel) -> None:
-    _make_ttgir(kernel, stock_passes.Part.LAYOUTS)
+    _make_ttgir(kernel, Part.LAYOUTS)
 
 
 def multiply_adds(kernel: Kernel) -> None:
@@ -253,14 +254,13 @@ def verify(kernel: Kernel) -> None:
 
 
 def stock_rest(kernel: Kernel) -> None:
-    _make_ttgir(kernel, stock_passes.Part.REST)
+    _make_ttgir(kernel, Part.LOOPS, Part.POINTERS)
 
 
 def sum_layouts(kernel: Kernel) -> None:
     if kernel.unprepared and (kernel.shared_dots or not sum_order.follow_dots(kernel.program.read())):
         stock = replace(kernel, program=kernel.unprepared.copy(), metadata=dict(kernel.metadata))
-        for part in stock_passes.Part:
-            _make_ttgir(stock, part)
+        _make_ttgir(stock, Part.MATRIX, Part.LAYOUTS, Part.LOOPS)
         sum_order.restore_layouts(kernel.program.edit(), sum_order.layouts_of_sums(stock.program.read()))
 
 
@@ -325,9 +325,9 @@ def _waves_between(workgroups: int, lds_bytes: int, kernel: Kernel) -> tuple[int
     return -(-workgroups * kernel.options.waves // SIMDS), -(-most * kernel.options.waves // SIMDS)
 
 
-def _make_ttgir(kernel: Kernel, part: stock_passes.Part) -> None:
+def _make_ttgir(kernel: Kernel, *parts: Part) -> None:
     module, stock = kernel.program.native(), kernel.backend.make_ttgir
-    stock_passes.make_ttgir(stock, part, module, kernel.metadata, kernel.triton_options, kernel.only_defers)
+    stock_passes.make_ttgir(stock, parts, module, kernel.metadata, kernel.triton_options, kernel.only_defers)
 
 
 def _sites(kernel: Kernel, module: Module) -> list[Sites]:

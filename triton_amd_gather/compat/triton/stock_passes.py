@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from enum import IntEnum
 from types import FunctionType
 from typing import Any
@@ -28,8 +28,13 @@ class Part(IntEnum):
     """Up to the pass that gives each dot its layout."""
     LAYOUTS = 1
     """Those that spread the layouts through the kernel."""
-    REST = 2
+    LOOPS = 2
     """From the loop scheduler on."""
+    POINTERS = 3
+    """The last passes, which change no layout."""
+
+
+_STARTS = {"add_schedule_loops": Part.LOOPS, "add_canonicalize_pointers": Part.POINTERS}
 
 
 class _Passes:
@@ -54,24 +59,24 @@ def _with_globals(function: Any, **replaced: Any) -> Any:
 
 
 def make_ttgir(
-    stock: Any, part: Part, module: TritonModule, metadata: dict[str, Any], options: Any, loops_are_stocks: bool
+    stock: Any, parts: Sequence[Part], module: TritonModule, metadata: dict[str, Any], options: Any, loops_are_stocks: bool
 ) -> None:
-    """Run one part of stock's function. Some of its passes assume that only stock has put tiles in LDS."""
+    """Run successive parts of stock's function. Some of its passes assume that only stock has put tiles in LDS."""
     now = Part.MATRIX
 
     def add(name: str, adder: Callable[..., None], manager: Any, *arguments: Any) -> None:
         nonlocal now
-        now = Part.REST if name == "add_schedule_loops" else now
-        if now > part:
+        now = _STARTS.get(name, now)
+        if now > parts[-1]:
             manager.run(module, "make_ttgir")
             raise _Reached
-        if now is part and name != _UNSOUND and (loops_are_stocks or name not in _STOCK_LOOPS_ONLY):
+        if now in parts and name != _UNSOUND and (loops_are_stocks or name not in _STOCK_LOOPS_ONLY):
             adder(manager, *arguments)
         now = Part.LAYOUTS if name == "add_accelerate_matmul" else now
 
     with contextlib.suppress(_Reached):
         _with_globals(stock, amd=_Passes(amd, add), passes=_Passes(passes, add))(module, metadata, options)
-        if not now is part is Part.REST:
+        if now < Part.LOOPS or parts[-1] < Part.LOOPS:
             raise RuntimeError("Triton's make_ttgir no longer calls add_accelerate_matmul and add_schedule_loops")
 
 

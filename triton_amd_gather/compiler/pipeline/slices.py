@@ -19,7 +19,8 @@ def cut_dot(dot: Dot, count: int) -> list[Slice]:
     for number in range(count):
         builder = Builder(dot.op.loc)
         product = dot.op.clone({})
-        product.operands = [_part(builder, dot.a, 1, number, count), _part(builder, dot.b, 0, number, count), total]
+        a, b, *scales = (_part(builder, x, int(n != 1), number, count) for n, x in enumerate(dot.factors))
+        product.operands = [a, b, total, *scales]
         slices.append(Slice(builder.ops, product))
         total = product.result
     product.results, dot.op.result.owner = dot.op.results, product
@@ -38,4 +39,4 @@ def _part(builder: Builder, operand: Value, axis: int, number: int, count: int) 
     shape[axis] //= count
     offsets[axis] = number * shape[axis]
     part, where = str(replace(type, shape=tuple(shape))), f"array<i64: {offsets[0]}, {offsets[1]}>"
-    return builder.value("amdg.extract_slice", [values[operand]], part, static_offsets=where)
+    return builder.value("amdg.extract_slice", [values.get(operand, operand)], part, static_offsets=where)

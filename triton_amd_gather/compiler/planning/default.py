@@ -24,6 +24,8 @@ _CRAMMED = 1.05
 _SPILLS = 1.1
 """A loop whose registers are guessed at this many times the limit is not worth compiling."""
 FEW_RELOADS = 3
+_MORE_RELOADS = 1.2
+"""Where stock spills too, prefetching makes up for this many times its reloads."""
 _LEAN = 0.8
 """Stock's kernel seldom takes less than this share of our registers."""
 _WIDE_ROW = KIB
@@ -144,7 +146,7 @@ def check_compiled(
     ours: Footprint, stock: Footprint | None, is_shallow: bool, options: CompileOptions
 ) -> Refusal | None:
     """Why stock's kernel is the better one, by what each takes. Until it is compiled, it is taken to be lean."""
-    if ours.reloads > FEW_RELOADS + (stock.reloads if stock else 0):
+    if ours.reloads > FEW_RELOADS + (_MORE_RELOADS * stock.reloads if stock else 0):
         return Refusal(
             f"the kernel would spill {ours.spills} VGPRs and reload {ours.reloads} values in its loops, against "
             f"{stock.reloads if stock else 0}; use a smaller tile or more warps"

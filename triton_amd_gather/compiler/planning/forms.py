@@ -54,9 +54,11 @@ def ping_pong_slices(
 
     The halves of a ping-pong run a barrier apart, so nothing else in the loop may exchange data between waves.
     """
-    dots = [dot for dot in Dot.inside(loop) if dot.op.name == "tt.dot" and dot.accumulator.owner is loop.body]
+    dots = [dot for dot in Dot.inside(loop) if dot.accumulator.owner is loop.body]
     tiles = [access.op for access in accesses if is_read_as_it_is(access)]
-    if options.waves != 2 * SIMDS or len(dots) != 1 or not len(first_operands(loop, tiles)) == len(accesses) == 2:
+    if options.waves != 2 * SIMDS or len(dots) != 1:
+        return 0
+    if not len(first_operands(loop, tiles)) == len(accesses) == len([x for x in dots[0].factors if loop.defines(x)]) > 1:
         return 0
     (dot,), own = dots, set(tiles)
     for op in loop.body.ops:
@@ -66,8 +68,9 @@ def ping_pong_slices(
             is_local = op.name in _ADDRESSING or (is_elementwise(op) and not only_rearranges(op))
             if not is_local or any(x.op in own - {dot.op} for x in op.operands):
                 return 0
-    layout = encoding_of(dot.a, module)
-    if not isinstance(layout, OperandEncoding):
+    layouts = [encoding_of(x, module) for x in (dot.a, dot.b)]
+    if not all(isinstance(layout, OperandEncoding) for layout in layouts):
         return 0
-    rows, _, depth = layout.parent.instruction
-    return max(shape_of(dot.a.type)[1] // max(depth, layout.k_width * options.target.wave_size // rows), 1)
+    # Of a packed operand, the shape and the run both count bytes.
+    counts = (shape_of(x.type)[1 - n] // (layout.k_width * options.target.wave_size // layout.parent.instruction[n]) for n, (x, layout) in enumerate(zip((dot.a, dot.b), layouts)))
+    return max(min(*counts, max(shape_of(dot.a.type)[1], shape_of(dot.b.type)[0]) // layouts[0].parent.instruction[2]), 1)
