@@ -13,10 +13,13 @@ from typing import Any
 
 from .. import modes
 from ..compat import patches, versions
+from ..compat.mode_names import SEEKING
 from ..compat.torch import inductor_hooks
 from ..compat.torch.inductor_hooks import SMALL_TENSORS
+from ..compiler.launch_facts import POSITION
 
 _GRAPHS = "triton_amd_gather.compat.torch.inductor_graphs"
+_HAS_GUARDS = "gather_has_guards"
 
 shape_breaks: dict[tuple[str, int], set[tuple[str, int]]] = {}
 """Each line at which Dynamo gave up on a shape that depends on data, with the files and lines that led there."""
@@ -75,7 +78,9 @@ def _mode_of_kernels() -> str | None:
 
 def kernel_metadata(stock: Callable[..., Any], cls: type) -> Any:
     mode = _mode_of_kernels()
-    return stock(cls) | ({"gather_mode": mode} if mode else {})
+    return stock(cls) | (
+        {"gather_mode": mode, _HAS_GUARDS: sys.modules[_GRAPHS].launches_from_python()} if mode else {}
+    )
 
 
 def kernel_imports(stock: Callable[..., str], cls: type) -> str:
@@ -91,11 +96,16 @@ def compile_metadata(stock: Callable[..., Any], autotuner: Any, *args: Any, **kw
         return meta
     options = meta.setdefault("backend_options", {})
     options["gather_mode"] = named or options.get("gather_mode") or ours.get("gather_mode", "explicit")
+    facts = []
     if (small := meta["constants"].get(SMALL_TENSORS)) is not None:
         meta["debug"] = ours.get("assert_indirect_indexing", True)
-        for name in small.split():
-            key, attributes = (names.index(name),), meta["configs"][0]
-            attributes[key] = [*attributes.get(key, ()), ["tt.pointer_range", 32]]
+        facts = [(names.index(name), ["tt.pointer_range", 32]) for name in small.split()]
+    elif autotuner.custom_kernel and ours.get(_HAS_GUARDS) and options["gather_mode"] in SEEKING:
+        # Only the tensors of a user's kernel can be guarded, as a guard costs a kernel its static launcher.
+        tensors = (n for n, name in enumerate(names) if str(meta["signature"].get(name)).startswith("*"))
+        facts = [(position, [POSITION, position]) for position in tensors]
+    for position, fact in facts:
+        meta["configs"][0][position,] = [*meta["configs"][0].get((position,), ()), fact]
     return meta
 
 
@@ -128,4 +138,4 @@ def _may_dispatch(kernel: Any) -> bool:
     """Whether it is tuned, or another launch could get another binary."""
     metadata = getattr(kernel, "metadata", None)
     is_split = getattr(metadata, "gather_split", {}).get("bytes")
-    return bool(is_split or getattr(metadata, "gather_is_sized", False) or getattr(metadata, "gather_recipe", ""))
+    return bool(is_split) or any(getattr(metadata, f"gather_{name}", None) for name in ("is_sized", "guards", "recipe"))

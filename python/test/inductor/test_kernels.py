@@ -88,6 +88,48 @@ def test_users_kernel(gpu, config_mode):
     assert (gather.lowering, scatter.kind) == ("stock" if config_mode else gpu_dma, "scatter")
 
 
+@triton.jit
+def scores(x, index, w, out, steps, D: tl.constexpr):
+    n, d = tl.arange(0, 32), tl.arange(0, D)
+    weights = tl.load(w + d[:, None] * D + d[None, :])
+    for step in range(steps):
+        rows = tl.load(x + tl.load(index + step * 32 + n)[:, None] * D + d[None, :])
+        tl.store(out + (step * 32 + n)[:, None] * D + d[None, :], tl.dot(rows, weights).to(tl.float16))
+
+
+@pytest.mark.archs("gfx950")
+@pytest.mark.simulator_only
+def test_a_users_loop_that_stores_is_pipelined_unless_it_stores_to_its_table(gpu):
+    tag.enable("auto")
+
+    def function(x, index, w, out):
+        scores[(1,)](x, index, w, out, 3, 64, num_stages=1, num_warps=1)
+
+    compiled, w = torch.compile(function, fullgraph=True), torch.eye(64).flip(0).half()
+    index = torch.cat([96 + torch.arange(32), torch.arange(64)])  # Each step reads what the one before would store.
+    for shares_memory in False, True:
+        results = []
+        for run in function, compiled:
+            x = torch.arange(128 * 64).view(128, 64).remainder(251).half()
+            results.append(torch.from_numpy(x.numpy()) if shares_memory else torch.zeros_like(x))
+            run(x, index, w, results[-1])
+        assert torch.equal(*results)
+        assert bool(gpu.sim.launches[-1].traffic("x").read["lds_dma"]) != shares_memory
+
+
+@pytest.mark.archs("gfx950")
+@pytest.mark.simulator_only
+def test_a_binary_that_inductor_takes_out_has_no_guard(gpu):
+    tag.enable("auto")
+
+    def function(x, index, w, out):
+        scores[(1,)](x, index, w, out, 3, 64)
+
+    arguments = values(ROWS, 64), indices(96), values(64, 64), values(96, 64)
+    [site] = tag.explain(torch.compile(function, options={"triton.store_cubin": True}), *arguments)
+    assert site.lowering == "stock" and "store" in site.reason
+
+
 @pytest.mark.archs("gfx950")
 def test_explain_says_when_nothing_was_compiled(gpu):
     with pytest.raises(ValueError, match="launched no Triton kernel"):

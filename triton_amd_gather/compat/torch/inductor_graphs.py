@@ -134,6 +134,11 @@ def mode_of_kernels() -> str | None:
     return ours.mode if meta["amd_gather_may_index"] else None
 
 
+def launches_from_python() -> bool:
+    """Whether the graph that is being generated calls its kernels' own launchers, and takes no binary out of them."""
+    return not (V.graph.cpp_wrapper or V.graph.aot_mode or config.cpp_wrapper or config.triton.store_cubin)
+
+
 def value_of(argument: Any) -> Any:
     """`argument` with a fake tensor or a symbolic number in place of each node."""
     return map_arg(argument, lambda node: node.meta["val"])

@@ -59,7 +59,12 @@ def _with_globals(function: Any, **replaced: Any) -> Any:
 
 
 def make_ttgir(
-    stock: Any, parts: Sequence[Part], module: TritonModule, metadata: dict[str, Any], options: Any, loops_are_stocks: bool
+    stock: Any,
+    parts: Sequence[Part],
+    module: TritonModule,
+    metadata: dict[str, Any],
+    options: Any,
+    loops_are_stocks: bool,
 ) -> None:
     """Run successive parts of stock's function. Some of its passes assume that only stock has put tiles in LDS."""
     now = Part.MATRIX

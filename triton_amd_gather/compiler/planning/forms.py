@@ -58,7 +58,12 @@ def ping_pong_slices(
     tiles = [access.op for access in accesses if is_read_as_it_is(access)]
     if options.waves != 2 * SIMDS or len(dots) != 1:
         return 0
-    if not len(first_operands(loop, tiles)) == len(accesses) == len([x for x in dots[0].factors if loop.defines(x)]) > 1:
+    if (
+        not len(first_operands(loop, tiles))
+        == len(accesses)
+        == len([x for x in dots[0].factors if loop.defines(x)])
+        > 1
+    ):
         return 0
     (dot,), own = dots, set(tiles)
     for op in loop.body.ops:
@@ -72,5 +77,10 @@ def ping_pong_slices(
     if not all(isinstance(layout, OperandEncoding) for layout in layouts):
         return 0
     # Of a packed operand, the shape and the run both count bytes.
-    counts = (shape_of(x.type)[1 - n] // (layout.k_width * options.target.wave_size // layout.parent.instruction[n]) for n, (x, layout) in enumerate(zip((dot.a, dot.b), layouts)))
-    return max(min(*counts, max(shape_of(dot.a.type)[1], shape_of(dot.b.type)[0]) // layouts[0].parent.instruction[2]), 1)
+    counts = (
+        shape_of(x.type)[1 - n] // (layout.k_width * options.target.wave_size // layout.parent.instruction[n])
+        for n, (x, layout) in enumerate(zip((dot.a, dot.b), layouts))
+    )
+    return max(
+        min(*counts, max(shape_of(dot.a.type)[1], shape_of(dot.b.type)[0]) // layouts[0].parent.instruction[2]), 1
+    )
