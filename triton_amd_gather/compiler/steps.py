@@ -186,7 +186,7 @@ def share_dots(kernel: Kernel) -> None:
             )
             # Triton removes a loop whose bound is 1. That must not change which sums another loop defers.
             if shapes and loops_with_dots((kernel.as_written or kernel.program).read()) == 1:
-                kernel.defers_sums |= keep_sums_in_lanes(loop, shapes, kernel.options.threads)
+                kernel.defers_sums |= keep_sums_in_lanes(loop, shapes, kernel.options.threads, module)
             if not kernel.only_defers and kernel.options.recipe.share_dots is not False:
                 kernel.shared_dots |= shapes
                 for dot, layout in dots.items():

@@ -8,7 +8,7 @@ from dataclasses import replace
 from .core import Block, Op, Value
 from .syntax import quote
 from .types import bit_width, element_type, shape_of, tensor_type
-from .views import Constant
+from .views import Constant, For
 
 
 class Builder:
@@ -53,6 +53,11 @@ class Builder:
     def trips(self, start: Value, end: Value, step: Value) -> Value:
         """The number of iterations of a loop with these signed bounds."""
         return self.ceiling(self.arith("subi", self.arith("maxsi", end, start), start), step)
+
+    def if_runs(self, loop: For, types: Sequence[str]) -> Op:
+        """A branch on whether the loop has any iteration. The caller gives it its arms."""
+        less = "6 : i64" if loop.is_unsigned else "2 : i64"
+        return self.op("scf.if", [self.value("arith.cmpi", loop.bounds[:2], "i1", predicate=less)], types)
 
     def resize(self, x: Value, element: str) -> Value:
         """A signed integer, or a tensor of them, at another width."""

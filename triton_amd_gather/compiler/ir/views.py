@@ -219,6 +219,11 @@ def kernel_of(module: Module) -> Function:
     return next(function for function in map(Function, module.functions()) if function.is_kernel)
 
 
+def returns_early(module: Module) -> bool:
+    """Whether the kernel has a `return` before its end."""
+    return len(kernel_of(module).blocks) > 1
+
+
 def intrinsic(op: Op) -> str | None:
     """The name of the LLVM intrinsic that `op` calls."""
     return unquote(op.properties["intrin"]) if op.name == "llvm.call_intrinsic" else None

@@ -111,7 +111,7 @@ def _order_for(read: Op, module: Module) -> _Order | None:
 
 
 def _links(loop: Op, axis: int) -> Iterator[_Link]:
-    for op in loop, *loop.nested():
+    for op in *(outer for outer in loop.ancestors() if outer.name == "scf.if"), loop, *loop.nested():
         ends = [block.ops[-1] for region in op.regions for block in region]
         if op is loop:
             for n, pair in enumerate(zip(For(loop).carried, loop.results, strict=True)):

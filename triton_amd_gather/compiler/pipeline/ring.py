@@ -3,7 +3,7 @@
 Before the loop, it loads the first indices beside the kernel's own loads, and issues the first tiles.
 """
 
-from ..ir import Builder, Module, Value
+from ..ir import Builder, Module, Op, Value
 from ..ir.views import For
 from ..planning.engine import CompileOptions, Copy
 from ..planning.plan import Ring
@@ -22,6 +22,8 @@ from .work import lower_ring
 
 def build_ring(ring: Ring, options: CompileOptions, module: Module) -> list[tuple[Copy, Transfer]]:
     loop, before = For(ring.loop), Scope(Builder(ring.loop.loc), options.target)
+    initial, outside = loop.initial, Builder(ring.loop.loc)
+    branch = outside.if_runs(loop, []) if ring.may_be_empty else None
     # A tile that crosses no back edge is allocated in the body, so that Triton can put other data there after it.
     homes = [before.builder if ring.form.distance else Builder(ring.loop.loc) for _ in ring.groups]
     allocated = (lds.allocate(homes[ring.turn_of(copy)], copy, ring.depth) for copy in ring.copies)
@@ -62,8 +64,25 @@ def build_ring(ring: Ring, options: CompileOptions, module: Module) -> list[tupl
     before.release_tables(after)
     for buffer in () if inner else buffers:
         after.op("ttg.local_dealloc", [buffer])
-    ring.loop.replace_with([*before.builder.ops, *loops, *after.ops, *postponed])
+    ops = [*before.builder.ops, *loops, *after.ops]
+    if branch:
+        ring.loop.replace_with([*outside.ops, *postponed])
+        _put_in_branch(branch, ops, ring.loop, initial)
+    else:
+        ring.loop.replace_with([*ops, *postponed])
     return list(work.transfers)
+
+
+def _put_in_branch(branch: Op, ops: list[Op], loop: Op, initial: list[Value]) -> None:
+    """`ops` include the loop. The branch takes over the results that the loop first had, which other plans may hold."""
+    branch.results = loop.results[: len(initial)]
+    for result in branch.results:
+        result.owner, loop.results[result.index] = branch, Value(result.type, loop, result.index)
+    for own, yielded in (ops, loop.results[: len(initial)]), ([], initial):
+        arm = Builder(loop.loc).region(branch)
+        for op in own:
+            arm.block.append(op)
+        arm.op("scf.yield", yielded)
 
 
 def _prologue(pipeline: Pipeline) -> list[Value]:

@@ -10,7 +10,7 @@ from ..analysis.consumers import is_elementwise, wave_bytes
 from ..analysis.tracing import loaded_by
 from ..ir import Module, Op, Value, bit_width, pointee, shape_of
 from ..ir.encodings import BlockedEncoding, MatrixEncoding, OperandEncoding, encoding_of
-from ..ir.views import Constant, Dot, For, Load, Store, kernel_of
+from ..ir.views import Constant, Dot, For, Load, Store, returns_early
 from ..targets import KIB, SIMDS
 from .copies import Candidate
 from .engine import CompileOptions
@@ -74,7 +74,7 @@ class LoopNeeds:
         self.tiles, self.options, self.dots = tiles, options, list(Dot.inside(loop))
         self.is_staged = 2 * sum(tile.bytes for tile in tiles if not tile.engine.is_dma) > sum(t.bytes for t in tiles)
         """Whether most bytes go through registers, which hold only one tile ahead."""
-        self.may_be_skipped = len(kernel_of(module).blocks) > 1
+        self.may_be_skipped = returns_early(module)
         """Whether the kernel may return before the loop."""
         operands = {loaded_by(x) for dot in self.dots for x in dot.factors}
         loads = {op for op in needed if Load.of(op)} | {tile.access.op for tile in tiles}

@@ -69,6 +69,8 @@ class Ring:
     """Only in a form that takes turns."""
     unmasked: Unmasked | None = None
     full_tiles: FullTiles | None = None
+    may_be_empty: bool = False
+    """Whether workgroups may come to the loop with nothing to do. A branch then spares them its first copies."""
     first_reads: tuple[Value, ...] = ()
     """Operands that are read from LDS before the next copies are issued, which hides the latency of the reads."""
 

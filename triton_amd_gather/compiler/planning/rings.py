@@ -8,7 +8,7 @@ from ..analysis.consumers import first_operands, still_needed, wave_bytes
 from ..analysis.full_tiles import find_full_tiles
 from ..analysis.tracing import Tracer
 from ..ir import Module, Op, Value, shape_of
-from ..ir.views import For, Load
+from ..ir.views import For, Load, returns_early
 from ..recipe import DEEPEST
 from ..targets import SIMDS
 from . import default
@@ -16,6 +16,7 @@ from .copies import Candidate, lay_out, most_in_flight
 from .engine import CompileOptions
 from .footprint import LoopNeeds, resident
 from .forms import find_turns, forms, is_read_as_it_is, ping_pong_slices
+from .guards import least_argument
 from .plan import Fitted, Form, Ring
 from .unmasked import plan_unmasked
 
@@ -107,6 +108,9 @@ def completed(ring: Ring, module: Module, options: CompileOptions) -> Ring:
         ring,
         unmasked=plan_unmasked(ring.copies, ring.tracer),
         full_tiles=None if full and full.is_cheap and not options.target.has_tdm else full,
+        may_be_empty=ring.tracer.trips.low < 1
+        and not least_argument(ring.tracer.trips, 1)
+        and not returns_early(module),
         first_reads=_first_reads(ring, module, options),
     )
 

@@ -13,16 +13,16 @@ from dataclasses import replace
 from ..analysis.consumers import only_user
 from ..analysis.reductions import combiner, is_decay, is_product, number
 from ..analysis.tracing import before_conversions
-from ..ir import Builder, Op, Value, shape_of, tensor_type
+from ..ir import Builder, Module, Op, Value, shape_of, tensor_type
 from ..ir.encodings import sliced
 from ..ir.types import TensorType
-from ..ir.views import For
+from ..ir.views import For, returns_early
 
 _MOST_REGISTERS = 16
 """Of a lane, for the partial sums."""
 
 
-def keep_sums_in_lanes(op: Op, shapes: Collection[tuple[int, ...]], threads: int) -> bool:
+def keep_sums_in_lanes(op: Op, shapes: Collection[tuple[int, ...]], threads: int, module: Module) -> bool:
     """Defer the sums along the rows of tiles of these `shapes`, which would cross waves in every iteration.
 
     Returns whether there was one.
@@ -42,7 +42,7 @@ def keep_sums_in_lanes(op: Op, shapes: Collection[tuple[int, ...]], threads: int
         if (total := next(sums, None)) and only_user(user.result, users) is op.body.ops[-1]:
             rows, columns = shape = shape_of(total.operands[0].type)
             if shape in shapes and rows * columns <= _MOST_REGISTERS * threads:
-                _defer(loop, carried, decay, total)
+                _defer(loop, carried, decay, total, module)
                 found = True
     return found
 
@@ -57,7 +57,7 @@ def _is_row_sum(op: Op) -> bool:
     return is_by_rows and combiner(op) == "arith.addf" and not is_product(op.operands[0])
 
 
-def _defer(loop: For, carried: Value, decay: Value | None, total: Op) -> None:
+def _defer(loop: For, carried: Value, decay: Value | None, total: Op, module: Module) -> None:
     """The old sum keeps only what is left of its initial value."""
     terms, place, end = total.operands[0], loop.carried.index(carried), loop.op.body.ops[-1]
     type = tensor_type(terms.type)
@@ -74,10 +74,16 @@ def _defer(loop: For, carried: Value, decay: Value | None, total: Op) -> None:
     end.operands.append(inside.value("arith.addf", [partial, terms], terms.type))
     end.replace_with([*inside.ops, end])
 
-    whole = after.block.append(total.clone({terms: loop.op.results[-1]})).result
-    result = after.value("ttg.convert_layout", [whole], carried.type)
+    branch = None if returns_early(module) else after.if_runs(loop, [carried.type])
+    adding = after.region(branch) if branch else after
+    whole = adding.block.append(total.clone({terms: loop.op.results[-1]})).result
+    result = adding.value("ttg.convert_layout", [whole], carried.type)
     if not is_empty:
-        result = after.value("arith.addf", [loop.op.results[place], result], carried.type)
+        result = adding.value("arith.addf", [loop.op.results[place], result], carried.type)
+    if branch:  # A workgroup with an empty loop, which did not return early, has nothing to add up.
+        adding.op("scf.yield", [result])
+        after.region(branch).op("scf.yield", [loop.initial[place]])
+        result = branch.result
     assert loop.op.block.parent is not None
     loop.op.block.parent.replace_uses({loop.op.results[place]: result})
     loop.op.replace_with([*before.ops, loop.op, *after.ops])
