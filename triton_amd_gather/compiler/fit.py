@@ -8,7 +8,7 @@ from .analysis.access import Refusal
 from .kernel import Kernel
 from .launch_facts import SAME_SUMS
 from .passes import Leg, run
-from .planning.default import check_compiled
+from .planning.default import FEW_RELOADS, check_compiled
 from .planning.plan import Fitted, Ring
 from .prepare.arguments import arguments_narrow_loads
 from .prepare.marks import declined
@@ -81,7 +81,7 @@ class _Candidates:
                 self.source.block_sites = self.prepared.block_sites
                 if not has_sites:
                     return None
-            return self.fitted(self.prepared)
+            return self.unspilled(self.prepared)
         except Exception as error:
             reason = warn_of_fallback("fell back to stock Triton", error)
             self.sites, self.prepared = [replace(site, lowering="stock", reason=reason) for site in self.sites], None
@@ -116,6 +116,14 @@ class _Candidates:
             return None
         self.prepared.insists = True
         return self.best()
+
+    def unspilled(self, prepared: Kernel) -> Kernel | None:
+        """If the first choice spills in a loop that has a leaner form, the one of the two that spills less."""
+        first = self.fitted(prepared)
+        if not first or first.footprint.reloads <= FEW_RELOADS or all(loop.is_lean for loop in first.loops):
+            return first
+        second = self.fitted(replace(prepared, is_cramped=True)) or first
+        return min(first, second, key=lambda kernel: kernel.footprint.reloads)
 
     def fitted(self, prepared: Kernel) -> Kernel | None:
         """Lower with less and less LDS for the buffers, until the whole kernel fits."""

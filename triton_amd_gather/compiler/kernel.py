@@ -49,6 +49,8 @@ class Kernel:
     """What one ring or copy may take."""
     insists: bool = False
     """Whether its loops are lowered whatever the recipe says, because stock's kernel does not run."""
+    is_cramped: bool = False
+    """Whether its loops take their leanest forms, because it spilled with others."""
     loops: list[Fitted] = field(default_factory=list)
     """Those that have a legal ring, whether it is taken or not."""
     sites: list[Site] = field(default_factory=list)
@@ -84,8 +86,8 @@ class Kernel:
         assert target is not None
         recipe = Recipe.parse(given.gather_recipe)
         recipe = replace(recipe, lower=True) if self.insists else recipe
-        engines = ENGINES[target.arch]
-        return CompileOptions(target, given.num_warps, given.num_stages, self.mode, engines, given.waves_per_eu, recipe)
+        launch = given.num_warps, given.num_stages, self.mode, ENGINES[target.arch], given.waves_per_eu
+        return CompileOptions(target, *launch, recipe, self.is_cramped)
 
     @property
     def footprint(self) -> Footprint:

@@ -39,7 +39,7 @@ def choose_ring(rings: Sequence[Ring], needs: LoopNeeds, options: CompileOptions
     """On a full chip, keep as many workgroups as the registers allow. Then keep memory busy, in the simplest form."""
     least = min(_conflicts(ring, needs) for ring in rings)
     rings = [ring for ring in rings if _conflicts(ring, needs) == least]
-    rings = [ring for ring in rings if not _is_crammed(ring, needs)] or rings
+    rings = leanest(rings, needs) if options.is_cramped else [r for r in rings if not _is_crammed(r, needs)] or rings
     is_alone = options.recipe.chip == "idle" and not needs.is_staged  # Only DMA can use the LDS that is spare.
     enough = 1 if is_alone else max(_ENOUGH_WAVES * SIMDS // options.waves, 1)
 
@@ -71,6 +71,12 @@ def choose_ring(rings: Sequence[Ring], needs: LoopNeeds, options: CompileOptions
         return room(ring), alternates, ahead, is_simple, -form.depth, -form.slices, ring.is_padded
 
     return max(rings, key=merit)
+
+
+def leanest(rings: Sequence[Ring], needs: LoopNeeds) -> list[Ring]:
+    """Those that need the fewest registers."""
+    least = min(map(needs.registers, rings))
+    return [ring for ring in rings if needs.registers(ring) == least]
 
 
 def _tiles_ahead(ring: Ring, needs: LoopNeeds, workgroups: int, options: CompileOptions) -> int:

@@ -115,6 +115,8 @@ class Fitted:
     """Whether at most one tile is in flight."""
     is_sized: bool = False
     """Whether a launch of the other size class would get another ring."""
+    is_lean: bool = True
+    """Whether no other form would need fewer registers."""
 
 
 @dataclass(frozen=True)

@@ -70,7 +70,8 @@ def fit_ring(
     chosen, other = choice(recipe.chip), choice("full" if recipe.chip == "idle" else "idle")
     is_alike = chosen is other or (isinstance(chosen, Refusal) and isinstance(other, Refusal))
     is_shallow = needs.is_staged or not isinstance(chosen, Ring) or chosen.form.distance <= 1
-    return Fitted(chosen, is_shallow, is_sized=not is_alike)
+    is_lean = not isinstance(chosen, Ring) or any(ring is chosen for ring in default.leanest(rings, needs))
+    return Fitted(chosen, is_shallow, not is_alike, is_lean)
 
 
 def _as_staged(rings: Sequence[Ring], needs: LoopNeeds, stages: int) -> Ring:
