@@ -7,6 +7,7 @@ import math
 from collections.abc import Sequence
 
 from ..analysis.access import Refusal
+from ..ir import shape_of
 from ..symbolic.expr import ITERATIONS
 from ..targets import KIB, SIMDS
 from .banks import conflicts
@@ -28,6 +29,7 @@ _MORE_RELOADS = 1.2
 """Where stock spills too, prefetching makes up for this many times its reloads."""
 _LEAN = 0.8
 """Stock's kernel seldom takes less than this share of our registers."""
+_LEAST_DEPTH = 16
 _WIDE_ROW = KIB
 """A TDM store may take 12 cycles for each row, which only a row of this many bytes makes up for."""
 
@@ -120,6 +122,8 @@ def check_ring(ring: Ring, needs: LoopNeeds, stages: int, options: CompileOption
         is_exact = not any(op.name == "arith.mulf" for op in ring.loop.nested())
         may_be_short = ring.tracer.trips.low <= 1 and not least_argument(ring.tracer.trips, 1)
         return _CROWDED if options.recipe.chip == "full" and is_exact and may_be_short else None
+    if any(shape_of(dot.a.type)[-1] < _LEAST_DEPTH for dot in needs.dots):
+        return Refusal(f"a dot sums fewer than {_LEAST_DEPTH} terms, which leaves too little work to overlap; {_TRY}")
     if needs.is_staged and (registers := needs.registers(ring)) > _SPILLS * (most := most_registers(options)):
         return Refusal(f"the loop would need about {registers:.0f} VGPRs, and spill all beyond {most}; {_TRY}")
     if options.target.has_tdm or stages < 2 or not needs.is_plain_gemm:
