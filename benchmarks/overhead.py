@@ -16,6 +16,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from types import FrameType
+from unittest import mock
 
 NAMES = ("moe", "paged_decode_p16", "sparse", "mxfp4")
 ARCHS = ("gfx1250", "gfx950")
@@ -82,6 +83,29 @@ def time_launch() -> Seconds:
         return {"one launch": min(cpu_seconds(launch_many) for _ in range(5)) / LAUNCHES}
 
 
+def time_dispatch() -> Seconds:
+    """What a kernel with several binaries spends on finding the launch's, with a launcher that does nothing."""
+    from triton_amd_gather import simulate
+    from triton_amd_gather.compat.triton.kernel_watch import watching
+    from triton_amd_gather.dispatch import dispatcher
+    from triton_amd_gather.workloads import WORKLOADS
+
+    def idle(*_: object) -> None:
+        pass
+
+    def least_of(call: Callable[..., None], given: tuple[object, ...]) -> float:
+        return min(cpu_seconds(lambda: [call(*given) for _ in range(LAUNCHES)]) for _ in range(5)) / LAUNCHES
+
+    times, calls = {}, []
+    with simulate("gfx950"), watching(lambda call, _: calls.append(call)):
+        for name, title in ("paged_decode_p16", "by its size"), ("moe", "by its size and a guard"):
+            WORKLOADS[name].run()
+            given = *calls[-1].grid, *[None] * 6, *calls[-1].arguments
+            with mock.patch.object(dispatcher, "_launcher", lambda _: idle):
+                times[f"finding a binary {title}"] = least_of(calls[-1].kernel.dispatch, given) - least_of(idle, given)
+    return times
+
+
 def time_compiles() -> Seconds:
     """The first kernel is a dense GEMM. It takes the costs that a process pays once."""
     from triton_amd_gather.compat.triton.offline import AlignedBuffer, compile_for
@@ -105,7 +129,13 @@ def time_passes() -> Seconds:
     return {f"{what} {size}": seconds_in_our_code(partial(compile_gemms, **{what: size})) for what, size in cases}
 
 
-EXPERIMENTS = {"import": time_import, "launch": time_launch, "compile": time_compiles, "scaling": time_passes}
+EXPERIMENTS = {
+    "import": time_import,
+    "launch": time_launch,
+    "dispatch": time_dispatch,
+    "compile": time_compiles,
+    "scaling": time_passes,
+}
 
 
 def run_child(experiment: str, who: str) -> None:
@@ -159,7 +189,10 @@ def main() -> None:
         return run_child(*arguments.child)
     print(f"{'':40} {'stock':>8} {'auto':>8} {'added':>8}")
     for experiment in arguments.only:
-        if experiment != "scaling":
+        if experiment == "dispatch":
+            for name, seconds in least(experiment, ("ours",), arguments.repeats)[0].items():
+                print(f"{name:58} {seconds * 1e6:+8.1f} us")
+        elif experiment != "scaling":
             print_added(experiment, arguments.repeats * (5 if experiment == "import" else 1))
     if "scaling" in arguments.only:
         print_scaling(arguments.repeats)

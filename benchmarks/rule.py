@@ -107,7 +107,7 @@ def tuned(name: str, arch: str) -> Tuned:
 
 
 def all_tuned(arch: str) -> dict[str, Tuned]:
-    return {name: tuned(name, arch) for _, name in with_dots(arch, 3)}
+    return {name: tuned(name, arch) for _, name in with_dots(arch, 6)}
 
 
 def search() -> Rows:

@@ -65,12 +65,9 @@ def explain(compiled: Any) -> Sites:
     sites = getattr((dispatcher.ran[0] if dispatcher else compiled).metadata, "gather_sites", ())
     if dispatcher and dispatcher.is_short:
         once = "in this launch its loop runs only once, so there is nothing to overlap"
-        sites = [site | {"reason": once} if site["reason"] == BY_RECIPE else site for site in sites]
+        sites = [site | {"reason": site["reason"].replace(BY_RECIPE, once)} for site in sites]
     if split := getattr(metadata, "gather_split", None):
         parts = dispatcher.parts if dispatcher else 1
         how = f"split among up to {parts} workgroups" if parts > 1 else f"not split, as {split['reason']}"
         sites = [site | {"reason": f"{site['reason']}; {how}"} if site["kind"] == "gather" else site for site in sites]
-    sizes = getattr(getattr(getattr(compiled, "src", None), "attrs", None), "sizes", None)
-    if sizes and sizes.is_tuned:
-        sites = [site | {"reason": f"{site['reason']}; tuned"} for site in sites]
     return Sites(Site(**site | {"location": relocate(site["location"])}) for site in sites)

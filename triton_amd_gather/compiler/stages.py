@@ -55,7 +55,8 @@ class Stages:
         else:
             kernel = fit.fit(source)
         sites = (*kernel.sites, *kernel.tile_sites, *kernel.block_sites)
-        metadata.update(kernel.metadata, gather_sites=[asdict(site) for site in sites])
+        mark = "; tuned" if options.gather_is_tuned else ""
+        metadata.update(kernel.metadata, gather_sites=[asdict(site) | {"reason": site.reason + mark} for site in sites])
         stage_input = result = kernel.program.native()
         for stage, (output, left) in kernel.outputs.items():
             self.ahead[stage], stage_input = (stage_input, output, left), output

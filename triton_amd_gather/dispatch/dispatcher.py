@@ -25,6 +25,8 @@ from . import guards, split
 from .sizes import Sizes
 
 _ONE_SIZE = Sizes((), [{}])
+_OWN = LAUNCHER_ARGUMENTS - 6
+"""Where the kernel's own arguments start among those that the dispatcher does not name."""
 
 
 class Variant(NamedTuple):
@@ -72,8 +74,8 @@ class Dispatcher:
         """The number of workgroups that shared each loop in the latest launch."""
         self.is_short = False
         self._is_ready = os.environ.get(LAZY_VARIABLE) == "1"
-        self._plain: list[Any] = [None] * len(sizes.changes)
-        """For each size class whose launches all run one binary: its launcher, handles and `ran`."""
+        self._usual: list[Any] = [None] * len(sizes.changes)
+        """For each size class that is never split: its own binary's guards, launcher, handles and `ran`."""
 
     @functools.cached_property
     def units(self) -> int:
@@ -82,14 +84,16 @@ class Dispatcher:
 
     def __call__(self, x: int, y: int, z: int, stream: Any, function: Any, packed: Any, *rest: Any) -> None:
         size = bisect.bisect_left(self.sizes.limits, x * y * z)
-        if plain := self._plain[size]:
-            launcher, function, packed, self.ran = plain
-            self.parts, self.is_short = 1, False
-            launcher(x, y, z, stream, function, packed, *rest)
-            return
+        if usual := self._usual[size]:
+            checks, launcher, function, packed, ran = usual
+            given = rest[_OWN:] if checks else ()
+            if not checks or (guards.hold(checks, given) and not guards.is_short(checks, given)):
+                self.ran, self.parts, self.is_short = ran, 1, False
+                launcher(x, y, z, stream, function, packed, *rest)
+                return
         if not self._is_ready and not is_tuning():  # Of an autotuner's configs, only the winner needs them all.
             self.fill(is_warmup=False)
-        given, variant = rest[LAUNCHER_ARGUMENTS - 6 :], Variant(size)
+        given, variant = rest[_OWN:], Variant(size)
         kernel = self.binary(variant) or self.first
         checks = _guards(kernel)
         is_short = guards.is_short(checks, given) and self.binary(Variant(size, is_short=True)) is not None
@@ -109,8 +113,8 @@ class Dispatcher:
                 return
         kernel = self.checked(Variant(size, is_short=is_short), given)
         self.ran, self.parts, self.is_short, launcher = [kernel], 1, is_short, _launcher(kernel)
-        if self._is_ready and not checks and not split.of(kernel) and kernel is self.binaries[variant]:
-            self._plain[size] = launcher, kernel.function, kernel.packed_metadata, [kernel]
+        if self._is_ready and not split.of(kernel) and kernel is self.binaries[variant]:
+            self._usual[size] = checks, launcher, kernel.function, kernel.packed_metadata, [kernel]
         launcher(x, y, z, stream, kernel.function, kernel.packed_metadata, *rest)
 
     def checked(self, variant: Variant, given: Sequence[Any]) -> Any:

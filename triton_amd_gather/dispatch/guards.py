@@ -31,7 +31,10 @@ def describe(kernel: Any, bound: Mapping[str, Any], specialization: Sequence[Any
 
 def is_short(guards: Guards, given: Sequence[Any]) -> bool:
     """Whether the loop runs only once in this launch. The binary would still be right, but it gains nothing."""
-    return any(given[position] < least for position, least in guards.get("at_least", ()))
+    for position, least in guards.get("at_least", ()):  # noqa: SIM110 - each launch pays for a generator
+        if given[position] < least:
+            return True
+    return False
 
 
 def can_fail(guards: Guards) -> bool:
@@ -40,12 +43,18 @@ def can_fail(guards: Guards) -> bool:
 
 
 def hold(guards: Guards, given: Sequence[Any]) -> bool:
-    return not guards or (
-        all(given[position] == 1 for position in guards["ones"])
-        and not any(given[position] % factor for position, factor in guards["multiples"])
-        and all(0 <= given[position] <= most for position, most in guards["at_most"])
-        and not overlap(guards["disjoint"], given)
-    )
+    if not guards:
+        return True
+    for position in guards["ones"]:
+        if given[position] != 1:
+            return False
+    for position, factor in guards["multiples"]:
+        if given[position] % factor:
+            return False
+    for position, most in guards["at_most"]:
+        if not 0 <= given[position] <= most:
+            return False
+    return not (guards["disjoint"] and overlap(guards["disjoint"], given))
 
 
 def overlap(pairs: Sequence[Sequence[int]], given: Sequence[Any]) -> bool:

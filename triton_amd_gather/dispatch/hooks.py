@@ -72,7 +72,7 @@ def dispatching(stock: Callable[..., None], kernel: Any, *args: Any, **kwargs: A
 def _shed_stages(kernel: Any) -> None:
     """The `num_stages` that was tuned for stock may not fit in LDS where other arguments let it pipeline more."""
     metadata = kernel.metadata
-    is_tuned = getattr(metadata, "gather_mode", None) == "off" and metadata.gather_recipe
+    is_tuned = getattr(metadata, "gather_mode", None) == "off" and metadata.gather_is_tuned
     target = target_of(metadata.target.arch) if is_tuned else None
     if target and metadata.shared > target.lds_bytes and metadata.num_stages > 1:
         source = copy.copy(kernel.src)

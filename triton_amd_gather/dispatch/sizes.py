@@ -53,5 +53,5 @@ def _tuned(entry: tuning_file.Entry, mode: str) -> Sizes:
     """A launch takes the winner whose grid is nearest to its own, by their ratio."""
     winners = sorted(entry.launches, key=lambda winner: winner.workgroups)
     limits = [math.sqrt(one.workgroups * other.workgroups) for one, other in itertools.pairwise(winners)]
-    shared = {"gather_mode": mode, **entry.options}
+    shared = {"gather_mode": mode, "gather_is_tuned": True, **entry.options}
     return Sizes(limits, [{**shared, **w.options, "gather_recipe": str(w.recipe)} for w in winners], is_tuned=True)

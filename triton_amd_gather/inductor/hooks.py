@@ -138,4 +138,6 @@ def _may_dispatch(kernel: Any) -> bool:
     """Whether it is tuned, or another launch could get another binary."""
     metadata = getattr(kernel, "metadata", None)
     is_split = getattr(metadata, "gather_split", {}).get("bytes")
-    return bool(is_split) or any(getattr(metadata, f"gather_{name}", None) for name in ("is_sized", "guards", "recipe"))
+    return bool(is_split) or any(
+        getattr(metadata, f"gather_{name}", None) for name in ("is_sized", "guards", "is_tuned")
+    )

@@ -142,3 +142,5 @@ def test_explain_and_the_log_say_whether_the_file_applies(gpu, content, apply, c
         compiled = triton.jit(tiles)[(9,)](*arguments(gpu))
     assert all(site.reason.endswith("; tuned") for site in tag.explain(compiled))
     assert any(": tuned by " in record.getMessage() for record in caplog.records)
+    alone = compile_for(triton.jit(tiles), gpu.arch, *arguments(gpu))  # As Inductor compiles it, with no launch.
+    assert all(site["reason"].endswith("; tuned") for site in alone.metadata.gather_sites)

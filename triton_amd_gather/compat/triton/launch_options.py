@@ -1,4 +1,4 @@
-"""Makes `gather_mode` a launch option, beside two that only this package passes."""
+"""Makes `gather_mode` a launch option, beside three that only this package passes."""
 
 import dataclasses
 import functools
@@ -8,12 +8,12 @@ from typing import Any
 from ..mode_names import VARIABLE, check_mode
 from ..torch import inductor_hooks
 
-_DEFAULTS = {"gather_mode": "explicit", "gather_recipe": "", "gather_role": ""}
+_DEFAULTS = {"gather_mode": "explicit", "gather_recipe": "", "gather_role": "", "gather_is_tuned": False}
 
 
 @functools.cache
 def _options_class(stock: type) -> type:
-    fields = [(name, str, dataclasses.field(default=default)) for name, default in _DEFAULTS.items()]
+    fields = [(name, type(default), dataclasses.field(default=default)) for name, default in _DEFAULTS.items()]
     picklable = {"__reduce__": lambda self: (_restore, (stock, self.__dict__))}
     return dataclasses.make_dataclass("GatherOptions", fields, bases=(stock,), namespace=picklable, frozen=True)
 

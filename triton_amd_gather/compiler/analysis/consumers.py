@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from ..ir import Module, Op, Value, bit_width, shape_of
 from ..ir.encodings import MatrixEncoding, OperandEncoding, encoding_of
+from ..ir.types import byte_size
 from ..ir.views import Dot, For
 from .access import RowAccess
 
@@ -56,11 +57,13 @@ def computation(values: Iterable[Value], ops: Sequence[Op]) -> list[Op]:
 
 
 def first_operands(loop: Op, tiles: Collection[Op]) -> list[Value]:
-    """The operands and scales of a loop's first dot that are one of `tiles`, in another layout at most."""
+    """The operands and scales of a loop's first dot that are one of `tiles`, in another layout or type at most."""
     dot = next(filter(None, map(Dot.of, loop.body.ops)), None)
     found = []
     for operand in dot.factors if dot else ():
         op = operand.op
+        if op is not None and op.name == "tt.bitcast":
+            op = op.operands[0].op
         while op is not None and op.block is loop.body and only_rearranges(op):
             op = op.operands[0].op
         if op in tiles and op is not None and op.block is loop.body:
@@ -73,7 +76,7 @@ def wave_bytes(value: Value, module: Module, waves: int) -> int:
     shape, layout = list(shape_of(value.type)), encoding_of(value, module)
     matrix, sides = (layout.parent, [layout.side]) if isinstance(layout, OperandEncoding) else (layout, [0, 1])
     if not isinstance(matrix, MatrixEncoding) or len(shape) != 2:
-        return math.prod(shape) * bit_width(value.type) // 8 // waves
+        return byte_size(value.type) // waves
     for side in sides:
         shape[side] = max(shape[side] // matrix.waves[side], matrix.instruction[side])
     return math.prod(shape) * bit_width(value.type) // 8

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from .core import Block, Op, Value
 from .syntax import quote
-from .types import bit_width, element_type, shape_of, tensor_type
+from .types import bit_width, element_type, shape_of, tensor_type, with_element
 from .views import Constant, For
 
 
@@ -64,8 +63,7 @@ class Builder:
         if bit_width(x.type) == bit_width(element):
             return x
         name = "arith.extsi" if bit_width(x.type) < bit_width(element) else "arith.trunci"
-        tensor = tensor_type(x.type)
-        return self.value(name, [x], str(replace(tensor, element=element)) if tensor else element)
+        return self.value(name, [x], with_element(x.type, element))
 
     def filled(self, constant: Constant, type: str) -> Value:
         """The same number in every element of another shape."""

@@ -1,5 +1,6 @@
 """Questions about types, which the IR keeps as text."""
 
+import math
 import re
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -81,6 +82,17 @@ def with_layout(type: str, layout: str) -> str:
 def element_type(type: str) -> str:
     tensor = tensor_type(type)
     return tensor.element if tensor else type
+
+
+def with_element(type: str, element: str) -> str:
+    """A type of the same shape and layout."""
+    tensor = tensor_type(type)
+    return str(replace(tensor, element=element)) if tensor else element
+
+
+def byte_size(type: str) -> int:
+    """Of a scalar, or of a whole tensor."""
+    return math.prod(shape_of(type)) * bit_width(type) // 8
 
 
 def pointee(type: str) -> str | None:

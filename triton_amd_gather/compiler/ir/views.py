@@ -117,6 +117,10 @@ class Atomic(Access):
         return self.op.integer("sem") == 1
 
 
+_E2M1 = 4
+"""Its number in Triton's `ScaleDotElemType`."""
+
+
 class Dot(View):
     NAMES = ("tt.dot", "tt.dot_scaled")
 
@@ -137,6 +141,10 @@ class Dot(View):
         """Of A and of B."""
         a, b = self.op.operand_groups()[3:] or ([], [])
         return next(iter(a), None), next(iter(b), None)
+
+    def is_packed(self, side: int) -> bool:
+        """Whether each byte of A, or of B, holds two 4-bit numbers."""
+        return (self.op.get(("a_elem_type", "b_elem_type")[side]) or "").startswith(f"{_E2M1} ")
 
     @property
     def factors(self) -> list[Value]:

@@ -116,7 +116,7 @@ def read_instead(copy: Copy, tile: Value, users: Users, module: Module) -> None:
 def reading_ops(value: Value) -> list[Op]:
     """The ops that `read_instead` made to read `value` from a tile, in order."""
     op = value.op
-    is_own = op is not None and op.name in ("ttg.local_load", "ttg.memdesc_trans")
+    is_own = op is not None and op.name in ("ttg.local_load", "ttg.memdesc_trans", "tt.bitcast")
     return [*reading_ops(op.operands[0]), op] if op and is_own else []
 
 

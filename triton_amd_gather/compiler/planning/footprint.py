@@ -10,6 +10,7 @@ from ..analysis.consumers import is_elementwise, wave_bytes
 from ..analysis.tracing import loaded_by
 from ..ir import Module, Op, Value, bit_width, pointee, shape_of
 from ..ir.encodings import BlockedEncoding, MatrixEncoding, OperandEncoding, encoding_of
+from ..ir.types import byte_size
 from ..ir.views import Constant, Dot, For, Load, Store, returns_early
 from ..targets import KIB, SIMDS
 from .copies import Candidate
@@ -84,7 +85,7 @@ class LoopNeeds:
         self.is_plain_gemm &= all(tile.engine.lane_bytes == 16 for tile in tiles)
         exchanged = [op.operands[0] for op in needed if _goes_through_lds(op, loop, module)]
         reduces = len(self.dots) > 1 or any(op.name == "tt.reduce" for op in needed)
-        sizes = [min(math.prod(shape_of(x.type)) * bit_width(x.type) // 8, _MOST_SCRATCH) for x in exchanged]
+        sizes = [min(byte_size(x.type), _MOST_SCRATCH) for x in exchanged]
         self.scratch = max([_REDUCTION_BYTES if reduces else 0, *sizes])
         """The bytes of LDS that the loop takes besides its ring."""
 

@@ -8,7 +8,7 @@ from ..analysis.consumers import computation, first_operands, is_elementwise, on
 from ..analysis.effects import orders_loads
 from ..ir import Module, Op, shape_of
 from ..ir.encodings import OperandEncoding, encoding_of
-from ..ir.views import Dot
+from ..ir.views import Constant, Dot
 from ..targets import SIMDS
 from .engine import CompileOptions
 from .plan import Form, Turn
@@ -58,29 +58,24 @@ def ping_pong_slices(
     tiles = [access.op for access in accesses if is_read_as_it_is(access)]
     if options.waves != 2 * SIMDS or len(dots) != 1:
         return 0
-    if (
-        not len(first_operands(loop, tiles))
-        == len(accesses)
-        == len([x for x in dots[0].factors if loop.defines(x)])
-        > 1
-    ):
+    factors = [dots[0].a, dots[0].b, *(x for x in dots[0].scales if x and not Constant.of(x.op))]
+    if first_operands(loop, tiles) != factors or len(factors) != len(accesses):
         return 0
     (dot,), own = dots, set(tiles)
     for op in loop.body.ops:
-        if op is dot.op or (only_rearranges(op) and op.operands[0].op in own - {dot.op}):
+        keeps_bits = only_rearranges(op) or op.name == "tt.bitcast"
+        if op is dot.op or (keeps_bits and op.operands[0].op in own - {dot.op}):
             own.add(op)
         elif op in needed and op not in own:
             is_local = op.name in _ADDRESSING or (is_elementwise(op) and not only_rearranges(op))
             if not is_local or any(x.op in own - {dot.op} for x in op.operands):
                 return 0
-    layouts = [encoding_of(x, module) for x in (dot.a, dot.b)]
-    if not all(isinstance(layout, OperandEncoding) for layout in layouts):
-        return 0
-    # Of a packed operand, the shape and the run both count bytes.
-    counts = (
-        shape_of(x.type)[1 - n] // (layout.k_width * options.target.wave_size // layout.parent.instruction[n])
-        for n, (x, layout) in enumerate(zip((dot.a, dot.b), layouts))
-    )
-    return max(
-        min(*counts, max(shape_of(dot.a.type)[1], shape_of(dot.b.type)[0]) // layouts[0].parent.instruction[2]), 1
-    )
+    counts = []
+    for operand in dot.a, dot.b:
+        if not isinstance(layout := encoding_of(operand, module), OperandEncoding):
+            return 0
+        instruction, length = layout.parent.instruction, shape_of(operand.type)[1 - layout.side]
+        packing = 2 if dot.is_packed(layout.side) else 1
+        run = layout.k_width * options.target.wave_size // instruction[layout.side]
+        counts.append(length // max(instruction[2] // packing, run))
+    return max(min(counts), 1)

@@ -4,12 +4,10 @@ Stock does that in the layout of the loads, and then passes the result through L
 LDS already, so each lane can read its own part of them, and the second trip is saved.
 """
 
-import math
-
 from ..analysis.consumers import wave_bytes
 from ..ir import Builder, Module, Op, bit_width, shape_of
 from ..ir.encodings import BlockedEncoding, OperandEncoding, encoding_of
-from ..ir.types import layout_of
+from ..ir.types import byte_size, layout_of
 from ..ir.views import Dot, Load
 from ..pipeline.relayout import is_computed, recomputed
 
@@ -21,10 +19,9 @@ def compute_in_place(loop: Op, module: Module, waves: int) -> None:
         is_trip = isinstance(encoding_of(source, module), BlockedEncoding)
         is_trip &= isinstance(encoding_of(result, module), OperandEncoding)
         # Waves that share a part of the operand would each repeat the arithmetic.
-        is_shared_out = wave_bytes(result, module, waves) * waves * 8 <= math.prod(shape_of(result.type)) * bit_width(
-            result.type
-        )
-        if is_trip and is_shared_out and not Load.of(source.op) and _comes_from_loads(op, loop):
+        is_shared_out = wave_bytes(result, module, waves) * waves <= byte_size(result.type)
+        is_free = source.op is not None and source.op.name == "tt.bitcast" and Load.of(source.op.operands[0].op)
+        if is_trip and (is_shared_out or is_free) and not Load.of(source.op) and _comes_from_loads(op, loop):
             _compute_anew(op, module)
     # Triton would pass an operand's mask through a buffer, which cannot hold single bits.
     for op in [op for op in loop.nested() if op.name == "ttg.convert_layout" and bit_width(op.result.type) == 1]:

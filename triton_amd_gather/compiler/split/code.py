@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 
 from ..ir import Builder, TensorType, Value, element_type, shape_of
+from ..ir.types import with_element
 
 MINUS_INFINITY, NAN, ONE = 0xFF800000, 0x7FC00000, 0x3F800000
 """As the bits of a float32."""
@@ -12,11 +13,6 @@ SCRATCH = "!tt.ptr<f32>"
 _EQUAL, _LESS = "0 : i64", "2 : i64"
 _ABOVE, _ORDERED = "2 : i64", "7 : i64"
 """The predicates `ogt` and `ord` of `arith.cmpf`."""
-
-
-def with_element(type: str, element: str) -> str:
-    """A type of the same shape."""
-    return of_shape(shape_of(type), element)
 
 
 class Code(Builder):

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 from ..analysis.partials import Reduction
 from ..ir import Value, bit_width, element_type, shape_of
+from ..ir.types import byte_size
 from ..ir.views import Constant
 from ..planning.layout import log2
 from .code import MINUS_INFINITY, NAN, ONE, Code, of_shape
@@ -32,7 +33,7 @@ class Fold:
             type = self.loop.carried[place].type
             shape = [size for size in shape_of(type)[self.first_axis :] if size > 1 or place in reduction.sums]
             self.types[place] = of_shape(shape, type)
-        size = sum(math.prod(shape_of(type)) * bit_width(type) // 8 for type in self.types.values())
+        size = sum(map(byte_size, self.types.values()))
         self.height = min(1 << log2(max(_LANE_BYTES * threads // size, 1)), _MOST_AT_ONCE)
 
     def of_parts(self, code: Code, first: Value, stride: int, count: Value) -> dict[int, Value]:

@@ -13,6 +13,7 @@ from ..analysis.sites import LOOPS
 from ..analysis.tracing import Tracer
 from ..ir import Module, Op, Value, bit_width, shape_of
 from ..ir.locations import on_line
+from ..ir.types import byte_size
 from ..ir.views import For, Load, kernel_of
 from ..planning.engine import CompileOptions
 from ..planning.guards import least_argument
@@ -101,7 +102,7 @@ def _with_length(
 
 
 def _loaded_bytes(loop: Op) -> int:
-    return sum(math.prod(shape_of(load.tile.type)) * bit_width(load.tile.type) // 8 for load in Load.inside(loop))
+    return sum(byte_size(load.tile.type) for load in Load.inside(loop))
 
 
 def _cannot_be_dropped(op: Op, users: Users) -> bool:

@@ -1,9 +1,17 @@
 """Each form of a ring, with each kind of engine, gives stock's bits on the fuzzer's inputs, and has no hazard."""
 
+import functools
+import itertools
+
 import pytest
+import torch
+import triton
+import triton.language as tl
 from support.fuzzing.compare import check
 from support.fuzzing.spec import Spec
 from support.lowered import dma_of, sampled
+
+from triton_amd_gather.compiler.recipe import Recipe
 
 pytestmark = pytest.mark.simulator_only
 
@@ -25,3 +33,37 @@ def test_a_form(arch, ring, engine):
     is_moved, (site,) = check(Spec(arch=arch, ring=ring, engine=engine, **use, **MASKED).consistent())
     assert is_moved and SAYS[ring] in site.reason
     assert site.lowering == {"dma": dma_of(arch), "lanes": "lds_dma", "registers": "register"}[engine]
+
+
+@triton.jit
+def scaled_rows(A, As, B, Bs, Rows, Out, K, LEFT: tl.constexpr, RIGHT: tl.constexpr, BK: tl.constexpr):
+    ka: tl.constexpr = BK // 2 if LEFT == "e2m1" else BK
+    kb: tl.constexpr = BK // 2 if RIGHT == "e2m1" else BK
+    rows, n, acc = tl.load(Rows + tl.arange(0, 64))[:, None], tl.arange(0, 128), tl.zeros((64, 128), tl.float32)
+    for k in range(K // BK):
+        a = tl.load(A + rows * K + k * ka + tl.arange(0, ka)[None, :])
+        b = tl.load(B + n[None, :] * K + k * kb + tl.arange(0, kb)[:, None])
+        groups = k * (BK // 32) + tl.arange(0, BK // 32)[None, :]
+        a_scales = tl.load(As + rows * K + groups) if As is not None else None
+        acc = tl.dot_scaled(a, a_scales, LEFT, b, tl.load(Bs + n[:, None] * K + groups), RIGHT, acc)
+    tl.store(Out + tl.arange(0, 64)[:, None] * 128 + n[None, :], acc)
+
+
+SCALED = itertools.product(("e4m3", "e2m1"), ("e2m1", "e4m3"), (True, False), ("early ping-pong", "ping-pong"))
+
+
+@pytest.mark.archs("gfx950", "gfx1250")
+@pytest.mark.parametrize(
+    "left, right, is_scaled, form", [pytest.param(*x, marks=[pytest.mark.slow] * bool(n)) for n, x in enumerate(SCALED)]
+)
+def test_a_scaled_dot_is_cut_with_its_scales(gpu, left, right, is_scaled, form):
+    torch.manual_seed(0)
+    a, b = (torch.randint(0, 120, (128, 768), dtype=torch.uint8) for _ in "ab")
+    a_scales, b_scales = (torch.randint(120, 128, (128, 768), dtype=torch.uint8) for _ in "ab")
+    given = a, a_scales if is_scaled else None, b, b_scales, torch.randperm(128).int()
+    stock, ours = torch.zeros(64, 128), torch.zeros(64, 128)
+    launch = functools.partial(scaled_rows[(1,)], *given, K=768, LEFT=left, RIGHT=right, BK=256, num_warps=8)
+    launch(stock, gather_mode="off", num_stages=1)
+    kernel = launch(ours, gather_mode="auto", gather_recipe=str(Recipe(form=form)))
+    assert torch.equal(ours, stock) and kernel.metadata.gather_forms == [form]
+    assert gpu.sim.launches[-1].loop.by_opcode["s_setprio"] == 4

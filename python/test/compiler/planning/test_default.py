@@ -1,6 +1,7 @@
 """What the default rule decides, and that the timing model agrees."""
 
 import os
+from dataclasses import replace
 
 import pytest
 from support.corpus.cases import CASES
@@ -12,7 +13,7 @@ from support.stock_hazards import stock_hazard
 import triton_amd_gather as tag
 from triton_amd_gather.compat.versions import triton_version
 from triton_amd_gather.compiler import targets
-from triton_amd_gather.compiler.planning.default import check_compiled, within_reach
+from triton_amd_gather.compiler.planning.default import FEW_RELOADS, check_compiled, within_reach
 from triton_amd_gather.compiler.planning.engine import CompileOptions
 from triton_amd_gather.compiler.planning.footprint import Footprint
 from triton_amd_gather.compiler.recipe import Recipe
@@ -67,6 +68,28 @@ def test_a_kernel_that_crowds_out_a_workgroup_is_declined_unless_it_runs_far_ahe
 def test_llvm_is_asked_to_save_only_a_few_registers_and_only_if_lds_has_room(lds_bytes, vgprs, wanted):
     options = CompileOptions(targets.TARGETS["gfx942"], 4, 2, "auto")
     assert within_reach(Footprint(lds_bytes, vgprs, 0, 0), options) == wanted
+
+
+@pytest.mark.slow
+def test_a_form_that_spills_gives_way_to_a_leaner_one(monkeypatch, tmp_path):
+    def forms():
+        return SHIPPED_TILES["moe_256x256x64"].compile("gfx950", gather_mode="auto").metadata.gather_forms
+
+    def spilling(assembly, lds_bytes, of=Footprint.of):
+        return replace(of(assembly, lds_bytes), reloads=20 * ("s_setprio" in assembly))
+
+    assert forms() == ["early ping-pong"]
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(Footprint, "of", spilling)
+    assert forms() == ["plain"]
+
+
+@pytest.mark.outside
+@pytest.mark.skipif(triton_version() != (3, 9), reason="the registers depend on the release's LLVM")
+def test_a_kernel_that_misses_a_workgroup_by_a_few_registers_gets_it():
+    launch = CASES["vllm_prefix_prefill_large"]("gfx942")
+    stock, ours = (Footprint.of(launch.compile(mode).asm["amdgcn"], 0) for mode in ("off", "auto"))
+    assert ours.vgprs <= 256 < stock.vgprs and ours.reloads <= FEW_RELOADS
 
 
 @pytest.mark.parametrize("arch", ARCHS)
