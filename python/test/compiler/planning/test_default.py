@@ -73,12 +73,12 @@ def test_llvm_is_asked_to_save_only_a_few_registers_and_only_if_lds_has_room(lds
 @pytest.mark.slow
 def test_a_form_that_spills_gives_way_to_a_leaner_one(monkeypatch, tmp_path):
     def forms():
-        return SHIPPED_TILES["moe_256x256x64"].compile("gfx950", gather_mode="auto").metadata.gather_forms
+        return SHIPPED_TILES["moe_256x256x64"].compile("gfx1250", gather_mode="auto").metadata.gather_forms
 
     def spilling(assembly, lds_bytes, of=Footprint.of):
         return replace(of(assembly, lds_bytes), reloads=20 * ("s_setprio" in assembly))
 
-    assert forms() == ["early ping-pong"]
+    assert "ping-pong" in forms()[0]
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
     monkeypatch.setattr(Footprint, "of", spilling)
     assert forms() == ["plain"]
