@@ -4,6 +4,7 @@ import itertools
 from dataclasses import replace
 
 from ..report import Site, warn_of_fallback
+from . import fewer_waves
 from .analysis.access import Refusal
 from .kernel import Kernel
 from .launch_facts import SAME_SUMS
@@ -26,8 +27,10 @@ def stock(source: Kernel, sites: list[Site]) -> Kernel:
 def fit(source: Kernel) -> Kernel:
     """The best candidate for `source`, which is TTIR."""
     candidates = _Candidates(source)
-    kernel = _better(candidates)
-    kernel.metadata["gather_is_sized"] = any(loop.is_sized for loop in candidates.loops) or candidates.was_compared
+    kernel = candidates.with_fewer_waves() or _better(candidates)
+    is_sized = any(loop.is_sized for loop in candidates.loops) or candidates.was_compared
+    kernel.metadata["gather_is_sized"] = is_sized or "gather_launched_warps" in kernel.metadata
+    kernel.metadata["gather_has_spare_waves"] = bool(candidates.enough_waves and kernel.planned)
     return kernel
 
 
@@ -66,6 +69,9 @@ class _Candidates:
     def __init__(self, source: Kernel) -> None:
         self.source, self.options = source, source.options
         self.prepared: Kernel | None = None
+        self.has_sites = False
+        self.enough_waves: int | None = None
+        """Only if the launch names more."""
         self.sites = declined(source.marks, "")
         """The verdicts of the latest plan."""
         self.loops: list[Fitted] = []
@@ -75,17 +81,38 @@ class _Candidates:
 
     def best(self) -> Kernel | None:
         try:
-            if self.prepared is None:
-                self.prepared = self.source.fork()
-                has_sites = run(self.prepared, Leg.PREPARE)
-                self.source.block_sites = self.prepared.block_sites
-                if not has_sites:
-                    return None
-            return self.unspilled(self.prepared)
+            return self.unspilled(prepared) if (prepared := self.prepare()) else None
         except Exception as error:
             reason = warn_of_fallback("fell back to stock Triton", error)
             self.sites, self.prepared = [replace(site, lowering="stock", reason=reason) for site in self.sites], None
             return None
+
+    def prepare(self) -> Kernel | None:
+        """None if there is no site."""
+        if self.prepared is None:
+            self.prepared = self.source.fork()
+            self.has_sites = run(self.prepared, Leg.PREPARE)
+            self.source.block_sites = self.prepared.block_sites
+            self.enough_waves = fewer_waves.wanted(self.source) if self.has_sites else None
+        return self.prepared if self.has_sites else None
+
+    def with_fewer_waves(self) -> Kernel | None:
+        recipe = self.options.recipe
+        if (recipe.chip != "crowded" and not recipe.waves) or recipe.lower is False:
+            return None
+        try:
+            prepared, waves = self.prepare(), self.enough_waves
+            fewer = fewer_waves.prepare(self.source, prepared, waves) if prepared and waves else None
+            kernel = _Candidates(fewer).fitted(fewer) if fewer else None
+        except Exception as error:
+            warn_of_fallback("kept all of a kernel's waves", error)
+            self.prepared = None
+            return None
+        if not kernel or not fewer_waves.pays(self.source, kernel):
+            return None
+        how = f"; by {waves} of the launch's {self.options.waves} waves"
+        kernel.sites = [s if s.lowering == "stock" else replace(s, reason=s.reason + how) for s in kernel.sites]
+        return kernel
 
     def fallback(self) -> Kernel:
         """Stock's candidate. If another binary of this kernel may be ours, this one must add up as that one does."""
@@ -108,7 +135,7 @@ class _Candidates:
             return True
         if prepared.defers_sums:  # With no legal ring, the kernel may still get one for other arguments.
             return bool(loops) or arguments_narrow_loads(program.read())
-        is_ever_ours = any(loop.is_sized or isinstance(loop.ring, Ring) for loop in loops)
+        is_ever_ours = bool(self.enough_waves) or any(loop.is_sized or isinstance(loop.ring, Ring) for loop in loops)
         return (prepared.is_rerolled and bool(loops)) or (prepared.fuses_products and is_ever_ours)
 
     def at_any_cost(self) -> Kernel | None:

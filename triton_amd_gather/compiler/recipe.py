@@ -11,6 +11,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, fields
 from typing import Any
 
+CHIPS = ("idle", "full", "crowded")
 FORMS = ("plain", "single", "turns", "early", "ping-pong", "early ping-pong")
 """The ways in which a loop can use its ring of buffers. docs/modes.md describes them."""
 ENGINES = ("dma", "lanes", "registers")
@@ -18,7 +19,7 @@ ENGINES = ("dma", "lanes", "registers")
 DEEPEST = 9
 _YES_OR_NO = (True, False)
 _ALLOWED: dict[str, tuple[Any, ...]] = {
-    "chip": ("idle", "full"),
+    "chip": CHIPS,
     "lower": _YES_OR_NO,
     "form": FORMS,
     "depth": tuple(range(1, DEEPEST + 1)),
@@ -26,6 +27,7 @@ _ALLOWED: dict[str, tuple[Any, ...]] = {
     "padded": _YES_OR_NO,
     "share_dots": _YES_OR_NO,
     "scatter": _YES_OR_NO,
+    "waves": (1, 2, 4, 8, 16),
     "parts": (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64),
 }
 
@@ -33,7 +35,8 @@ _ALLOWED: dict[str, tuple[Any, ...]] = {
 @dataclass(frozen=True, kw_only=True)
 class Recipe:
     chip: str | None = None
-    """The launch's size class: "idle" if no compute unit gets a second workgroup, and otherwise "full"."""
+    """The launch's size class: "idle" if no compute unit gets a second workgroup, "crowded" if one gets a fourth, and
+    otherwise "full"."""
     lower: bool | None = None
     """Whether the gather loops become ours. If it is None, naming a form, a depth or an engine means yes."""
     form: str | None = None
@@ -46,6 +49,8 @@ class Recipe:
     """Whether waves that would repeat a dot's rows share its columns instead."""
     scatter: bool | None = None
     """Whether rows are stored by TDM."""
+    waves: int | None = None
+    """The most waves of a workgroup. There are fewer than `num_warps` only if that leaves every bit as it is."""
     parts: int | None = None
     """The most workgroups that share each loop. Only the mode `fast` splits a loop."""
 

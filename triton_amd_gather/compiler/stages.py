@@ -60,15 +60,15 @@ class Stages:
         stage_input = result = kernel.program.native()
         for stage, (output, left) in kernel.outputs.items():
             self.ahead[stage], stage_input = (stage_input, output, left), output
-        self.is_ours = kernel.is_ours
+        self.is_ours, self.options = kernel.is_ours, kernel.triton_options  # It may have fewer waves.
         return result
 
     def llir(self, module: TritonModule, metadata: Metadata, options: Any) -> str:
-        return self.early("llir", module, metadata) or str(self.backend.make_llir(module, metadata, options))
+        return self.early("llir", module, metadata) or str(self.backend.make_llir(module, metadata, self.options))
 
     def amdgcn(self, llir: str, metadata: Metadata, options: Any) -> str:
         make_amdgcn = errata.mending(self.backend.make_amdgcn) if self.is_ours else self.backend.make_amdgcn
-        return self.early("amdgcn", llir, metadata) or str(make_amdgcn(llir, metadata, options))
+        return self.early("amdgcn", llir, metadata) or str(make_amdgcn(llir, metadata, self.options))
 
     def obstacle(self) -> str:
         """Why no site of this kernel can be lowered, if that is so."""

@@ -259,9 +259,15 @@ def stock_rest(kernel: Kernel) -> None:
 
 def sum_layouts(kernel: Kernel) -> None:
     if kernel.unprepared and (kernel.shared_dots or not sum_order.follow_dots(kernel.program.read())):
-        stock = replace(kernel, program=kernel.unprepared.copy(), metadata=dict(kernel.metadata))
-        _make_ttgir(stock, Part.MATRIX, Part.LAYOUTS, Part.LOOPS)
-        sum_order.restore_layouts(kernel.program.edit(), sum_order.layouts_of_sums(stock.program.read()))
+        sum_order.restore_layouts(kernel.program.edit(), sum_order.layouts_of_sums(laid_out_by_stock(kernel)))
+
+
+def laid_out_by_stock(kernel: Kernel) -> Module:
+    """The source with its sums named, in the layouts that stock gives it."""
+    assert kernel.unprepared
+    stock = replace(kernel, program=kernel.unprepared.copy(), metadata=dict(kernel.metadata))
+    _make_ttgir(stock, Part.MATRIX, Part.LAYOUTS, Part.LOOPS)
+    return stock.program.read()
 
 
 def direct_exchanges(kernel: Kernel) -> None:

@@ -42,8 +42,8 @@ class Variant(NamedTuple):
 def attach(kernel: Any, sizes: Sizes | None, workgroups: float, units: int | None, is_warmup: bool) -> None:
     """Give `kernel`, which was compiled for a grid of `workgroups`, a dispatcher if it may need other binaries."""
     metadata = kernel.metadata
-    if not (sizes and (sizes.is_tuned or getattr(metadata, "gather_is_sized", False) or split.of(kernel))):
-        sizes = _ONE_SIZE
+    has_idle = bool(getattr(metadata, "gather_is_sized", False) or split.of(kernel))
+    sizes = (sizes or _ONE_SIZE).merged(has_idle, getattr(metadata, "gather_has_spare_waves", False))
     if sizes.limits or _guards(kernel) or split.of(kernel):
         kernel.launch = kernel.dispatch = Dispatcher(kernel, sizes, sizes.index(workgroups), units)
         kernel.__class__ = _dispatching(kernel.__class__)
@@ -125,8 +125,9 @@ class Dispatcher:
         return kernel if guards.hold(_guards(kernel), given) else self.binary(variant._replace(is_guarded=False))
 
     def binary(self, variant: Variant, is_warmup: bool = False) -> Any:
-        if variant.is_short and not self.sizes.is_tuned:  # Stock's loop is the same for any size.
-            variant = variant._replace(size=0)
+        # Stock's loop is the same for any size, and few launches fail a guard.
+        if (variant.is_short or not (variant.is_guarded or variant.role)) and not self.sizes.is_tuned:
+            variant = variant._replace(size=self.sizes.index(self.units + 1) if self.sizes.limits else 0)
         if variant not in self.binaries:
             try:
                 self.binaries[variant] = self._compile(variant, is_warmup)
@@ -162,8 +163,8 @@ class Dispatcher:
         source = copy.copy(first.src)
         source.attrs = dict(source.attrs)
         if not variant.is_guarded:
-            guarded = self.binaries[variant._replace(is_guarded=True)]
-            source = guards.unguarded(source, getattr(guarded.metadata, "gather_has_own_bits", False))
+            others = (kernel.metadata for kernel in self.binaries.values() if kernel)
+            source = guards.unguarded(source, any(getattr(each, "gather_has_own_bits", False) for each in others))
         with jit_launch.announced(first, source, changes, is_warmup):
             kernel = compile_like(first, source, **changes, gather_role=variant.role)
         if variant.role:

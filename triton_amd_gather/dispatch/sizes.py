@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..compat.mode_names import CHOOSING, SKIP_VARIABLE
-from ..compiler.recipe import Recipe
+from ..compiler.recipe import CHIPS, Recipe
 from . import tuning_file
 
 Changes = Mapping[str, Any]
@@ -28,6 +28,13 @@ class Sizes:
 
     def index(self, workgroups: float) -> int:
         return bisect.bisect_left(self.limits, workgroups)
+
+    def merged(self, has_idle: bool, has_crowded: bool) -> Sizes:
+        """The default rule's classes, without those that would have the binary for a full chip."""
+        if self.is_tuned or not self.limits:
+            return self
+        limits = itertools.compress(self.limits, (has_idle, has_crowded))
+        return Sizes(list(limits), list(itertools.compress(self.changes, (has_idle, True, has_crowded))))
 
 
 def settings() -> list[str]:
@@ -45,8 +52,17 @@ def sizes_of(source: Any, arch: str, mode: str, units: int | None) -> Sizes | No
     if mode != "force" and (entry := tuning_file.lookup(source, arch)):
         return _tuned(entry, entry.mode if "off" in (entry.mode, mode) or mode == "explicit" else mode)
     if mode in CHOOSING and units:
-        return Sizes((units,), [{"gather_recipe": str(Recipe(chip=chip))} for chip in ("idle", "full")])
+        return Sizes(_limits(units), [{"gather_recipe": str(Recipe(chip=chip))} for chip in CHIPS])
     return None
+
+
+def _limits(units: int) -> tuple[int, int]:
+    return units, 3 * units
+
+
+def chip_of(workgroups: int, units: int) -> str:
+    """The size class of a launch, as a recipe names it."""
+    return CHIPS[bisect.bisect_left(_limits(units), workgroups)]
 
 
 def _tuned(entry: tuning_file.Entry, mode: str) -> Sizes:

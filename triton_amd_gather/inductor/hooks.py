@@ -130,7 +130,8 @@ def make_launchers(stock: Callable[..., None], autotuner: Any) -> None:
             kernel.src.fn, units = autotuner.fn, compute_units()
             mode = result.compile_meta["backend_options"]["gather_mode"]
             classes = sizes.sizes_of(kernel.src, kernel.metadata.target.arch, mode, units)
-            dispatcher.attach(kernel, classes, math.inf, units, is_warmup=False)
+            workgroups = math.inf if classes and classes.is_tuned else units + 1
+            dispatcher.attach(kernel, classes, workgroups, units, is_warmup=False)
     stock(autotuner)
 
 
@@ -139,5 +140,5 @@ def _may_dispatch(kernel: Any) -> bool:
     metadata = getattr(kernel, "metadata", None)
     is_split = getattr(metadata, "gather_split", {}).get("bytes")
     return bool(is_split) or any(
-        getattr(metadata, f"gather_{name}", None) for name in ("is_sized", "guards", "is_tuned")
+        getattr(metadata, f"gather_{name}", None) for name in ("is_sized", "has_spare_waves", "guards", "is_tuned")
     )

@@ -46,6 +46,9 @@ CASES = {
     **{f"auto_{name}": CheckCase(WORKLOADS[name], recipe=Recipe(chip="full", lower=True)) for name in _AS_PLANNED},
     **{f"auto_idle_{name}": CheckCase(WORKLOADS[name], _WITH_FAST_DMA, Recipe(chip="idle")) for name in _SPLIT},
     **{f"fast_{name}": CheckCase(WORKLOADS[name], recipe=Recipe(chip="idle", parts=3)) for name in _SPLIT},
+    "auto_fewer_waves": CheckCase(
+        replace(WORKLOADS["paged_decode_p16"], options={"num_warps": 8}), recipe=Recipe(waves=4)
+    ),
     "auto_group_scales": CheckCase(GROUP_SCALED, recipe=Recipe(lower=True)),
     **{
         f"auto_{engine}_{form}".replace(" ", "_").replace("-", "_"): _in_form(form, engine)

@@ -8,6 +8,7 @@ from typing import Any
 
 from ..compat.torch.graph_watch import watching_graphs
 from ..compat.triton.autotuners import tuned_launch
+from ..compat.triton.compiled import launched_warps
 from ..compat.triton.jit_launch import compute_units
 from ..compat.triton.kernel_watch import Call, constexprs, identity, is_tuning, recompiled
 from ..compat.triton.sources import sources_of
@@ -26,7 +27,7 @@ def describe(kernel: Any) -> dict[str, Any]:
         "name": metadata.name,
         "arch": metadata.target.arch,
         "mode": metadata.gather_mode,
-        "num_warps": metadata.num_warps,
+        "num_warps": launched_warps(metadata),
         "num_stages": metadata.num_stages,
         "constants": {name: repr(value) for name, value in constexprs(kernel).items()},
         "sites": [asdict(site) for site in explain(kernel)],

@@ -10,6 +10,7 @@ from typing import Any
 from ..compat.triton.jit_launch import compute_units
 from ..compat.triton.kernel_watch import Call, recompiled
 from ..compiler.recipe import Recipe
+from ..dispatch.sizes import chip_of
 from ..report import summarize
 from .agreement import agreement
 from .space import STEPS, Candidate, Family
@@ -43,7 +44,7 @@ class Search:
     def __init__(self, device: Device, call: Call, mode: str, say: Callable[[str], None]) -> None:
         self._device, self._call, self._say = device, call, say
         self.launched = Candidate.stock(call.kernel.metadata)
-        chip = "idle" if call.workgroups <= compute_units() else "full"
+        chip = chip_of(call.workgroups, compute_units())
         self.default = replace(self.launched.with_family(mode=mode), recipe=Recipe(chip=chip))
         self.found: list[Found] = []
         self.wrong: list[str] = []

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+from ..compat.triton.compiled import launched_warps
 from ..compiler.recipe import Recipe
 from ..compiler.targets import SIMDS, target_of
 from ..dispatch import split
@@ -33,7 +34,7 @@ class Candidate:
     @classmethod
     def stock(cls, metadata: Any) -> Candidate:
         """Stock's kernel, with the options of this one."""
-        family = Family("off", metadata.num_warps, metadata.matrix_instr_nonkdim)
+        family = Family("off", launched_warps(metadata), metadata.matrix_instr_nonkdim)
         return cls(family, metadata.num_stages, metadata.waves_per_eu)
 
     @property
@@ -70,6 +71,8 @@ def stages(best: Candidate, kernel: Any) -> Iterator[Candidate]:
 
 def rings(best: Candidate, kernel: Any) -> Iterator[Candidate]:
     yield from (best.with_recipe(chip=chip, lower=True) for chip in ("idle", "full"))
+    if kernel.metadata._asdict().get("gather_has_spare_waves"):
+        yield best.with_recipe(chip="crowded")
     forms = [("plain", 2), ("plain", 3), ("early", 2), ("plain", 5), ("early", 1), ("single", 1), ("turns", 1)]
     if best.family.num_warps == 2 * SIMDS:
         forms[:0] = ("early ping-pong", 2), ("ping-pong", 2)

@@ -8,7 +8,13 @@ LAUNCHER_ARGUMENTS = 9
 
 def options_of(kernel: Any) -> dict[str, Any]:
     """The options with which `kernel` was compiled. Its metadata holds them, as JSON has left them."""
-    return {name: _frozen(value) for name, value in kernel.metadata._asdict().items()}
+    options = {name: _frozen(value) for name, value in kernel.metadata._asdict().items()}
+    return options | {"num_warps": launched_warps(kernel.metadata)}
+
+
+def launched_warps(metadata: Any) -> int:
+    """The `num_warps` that the launch named. The binary may have fewer."""
+    return int(getattr(metadata, "gather_launched_warps", metadata.num_warps))
 
 
 def compile_like(kernel: Any, source: Any, **changes: object) -> Any:

@@ -24,6 +24,11 @@ def with_ours(options: Any, named: dict[str, Any]) -> Any:
     return _restore(type(options), options.__dict__ | ours)
 
 
+def changed(options: Any, **changes: object) -> Any:
+    """A copy of options that `with_ours` made."""
+    return _restore(type(options).__base__, options.__dict__ | changes)
+
+
 def _restore(stock: type, state: dict[str, Any]) -> Any:
     options: Any = object.__new__(_options_class(stock))
     options.__dict__.update(state)

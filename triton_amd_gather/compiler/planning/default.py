@@ -30,6 +30,9 @@ _MORE_RELOADS = 1.2
 _LEAN = 0.8
 """Stock's kernel seldom takes less than this share of our registers."""
 _LEAST_DEPTH = 16
+_INSTRUCTION = 16 * 16
+_ELEMENTS_A_WAVE = 4096
+"""An accumulator of this size takes a quarter of the registers that two waves on a SIMD have each."""
 _WIDE_ROW = KIB
 """A TDM store may take 12 cycles for each row, which only a row of this many bytes makes up for."""
 
@@ -121,7 +124,7 @@ def check_ring(ring: Ring, needs: LoopNeeds, stages: int, options: CompileOption
         # Size classes must have equal bits, and LLVM may fuse other products in stock's loop than in ours.
         is_exact = not any(op.name == "arith.mulf" for op in ring.loop.nested())
         may_be_short = ring.tracer.trips.low <= 1 and not least_argument(ring.tracer.trips, 1)
-        return _CROWDED if options.recipe.chip == "full" and is_exact and may_be_short else None
+        return _CROWDED if options.recipe.chip in ("full", "crowded") and is_exact and may_be_short else None
     if any(shape_of(dot.a.type)[-1] < _LEAST_DEPTH for dot in needs.dots):
         return Refusal(f"a dot sums fewer than {_LEAST_DEPTH} terms, which leaves too little work to overlap; {_TRY}")
     if needs.is_staged and (registers := needs.registers(ring)) > _SPILLS * (most := most_registers(options)):
@@ -144,6 +147,20 @@ def check_store(tile: Candidate, is_loaded: bool) -> Refusal | None:
     if tile.access.row_bytes < _WIDE_ROW:
         return Refusal(f"TDM stores row by row, and these rows have fewer than {_WIDE_ROW} bytes; {_TRY}")
     return None
+
+
+def enough_waves(dots: Sequence[tuple[int, ...]], largest: int, options: CompileOptions) -> int:
+    """One for each instruction of the smallest dot, or as many as hold a tensor of `largest` elements."""
+    least = min((math.prod(shape) // _INSTRUCTION for shape in dots), default=options.waves)
+    return max(least, largest // _ELEMENTS_A_WAVE, 1)
+
+
+def makes_room(ours: Footprint, largest: int, fewer: CompileOptions, launched: CompileOptions) -> bool:
+    """Whether a unit holds more workgroups than if the launch's own waves shared the `largest` tensor."""
+    saved = largest / fewer.threads - largest / launched.threads
+    return not ours.spills and resident(ours.lds_bytes, ours.vgprs, fewer) > resident(
+        ours.lds_bytes, ours.vgprs - saved, launched
+    )
 
 
 def within_reach(ours: Footprint, options: CompileOptions) -> int | None:

@@ -28,17 +28,17 @@ def name_sums(module: Module) -> bool:
 
 def follow_dots(module: Module) -> bool:
     """Whether all have the layout of a dot's result, which nothing that we do to loads can change."""
-    return all(isinstance(encoding_of(op.operands[0], module), MatrixEncoding) for _, op in _named(module))
+    return all(isinstance(encoding_of(op.operands[0], module), MatrixEncoding) for _, op in named_sums(module))
 
 
 def layouts_of_sums(module: Module) -> dict[str, str]:
     """The layout of each one's operands, by its name. Of a loop's, that in the loop and not in a peeled iteration."""
-    by_depth = sorted(_named(module), key=lambda pair: len(list(pair[1].ancestors())))
+    by_depth = sorted(named_sums(module), key=lambda pair: len(list(pair[1].ancestors())))
     return {name: _layout(op, module) for name, op in by_depth}
 
 
 def restore_layouts(module: Module, layouts: Mapping[str, str]) -> None:
-    for name, op in list(_named(module)):
+    for name, op in list(named_sums(module)):
         if name in layouts and layouts[name] != _layout(op, module):
             _run_in(op, layouts[name])
 
@@ -102,7 +102,7 @@ def _depths(loop: Op) -> dict[Value, tuple[int, int]]:
     return depths
 
 
-def _named(module: Module) -> Iterator[tuple[str, Op]]:
+def named_sums(module: Module) -> Iterator[tuple[str, Op]]:
     """Stock may split a sum into one in the loop and one after it. Their shapes tell them apart."""
     for op in filter(depends_on_order, module.op.nested()):
         if name := _name(op, module):

@@ -20,7 +20,12 @@ from triton_amd_gather.dispatch import guards
 from triton_amd_gather.simulator import SimulatorError
 
 INPUTS = 4
-_SIBLINGS = {"full": Recipe(chip="full", lower=True), "stock": Recipe(lower=False)}
+_SIBLINGS = {
+    "full": Recipe(chip="full", lower=True),
+    "stock": Recipe(lower=False),
+    "one wave": Recipe(lower=True, waves=1),
+    "two waves": Recipe(lower=True, waves=2),
+}
 _ROUNDED = 2e-2
 """A weight that is rounded to 16 bits the other way can change a result by this share of the largest."""
 _WAVE_ORDERS = ("forward", "reverse", "skewed")
@@ -118,7 +123,7 @@ def _check_sibling(spec, kernel, number, results):
 
 def _may_choose(spec):
     """A loop with no dot never runs stock's code in one launch and ours in another. Stock's passes its own stores."""
-    return spec.sibling == "full" or (spec.use in DOTS and spec.clobber == "nothing" and spec.partner != "descriptor")
+    return spec.sibling != "stock" or (spec.use in DOTS and spec.clobber == "nothing" and spec.partner != "descriptor")
 
 
 def _touched_beyond(ours, stock):

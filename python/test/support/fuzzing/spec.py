@@ -24,7 +24,7 @@ class Spec:
     engine: str = one_of("any", "registers", "registers", "dma", "dma", "lanes", usually=8)
     depth: int = one_of(0, 2, 3, 5, usually=3)
     # The recipe of another binary that a launch of the same kernel might get.
-    sibling: str = one_of("none", "full", "stock", usually=2)
+    sibling: str = one_of("none", "full", "stock", "one wave", "two waves", usually=2)
     warps: int = one_of(4, 1, 2, 8, usually=2)
     stages: int = one_of(2, 1, 3, 4)
     form: str = one_of("pointers", "view", "view", "descriptor", "host descriptor", "tile", usually=10)

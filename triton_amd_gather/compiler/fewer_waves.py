@@ -1,0 +1,63 @@
+"""Runs a kernel with fewer waves than its launch names, where the others would only repeat a dot and its softmax.
+
+A crowded chip then holds more workgroups, and does the work of each once. The result must keep its bits.
+"""
+
+import math
+
+from ..compat.triton.launch_options import changed
+from .ir import Module, shape_of
+from .ir.encodings import MatrixEncoding, encoding_of
+from .ir.views import Dot, For
+from .kernel import Kernel
+from .passes import Leg, run
+from .planning import default
+from .prepare.sum_order import named_sums
+from .steps import laid_out_by_stock
+
+_SEE_THE_LAYOUT = ("tt.cat", "allow_reorder", "inline_asm", "tt.print", "llvm.amdgcn", "__ockl")
+"""Ops whose results may depend on which thread holds an element."""
+
+
+def wanted(source: Kernel) -> int | None:
+    """The number of waves for a crowded chip, if that is fewer than the launch's. `source` is TTIR."""
+    options = source.options
+    if not options.chooses or source.triton_options.gather_role or source.program.mentions(*_SEE_THE_LAYOUT):
+        return None
+    module = source.program.read()
+    shapes = [shape_of(dot.op.result.type) for loop in For.inside(module.op) for dot in Dot.inside(loop.op)]
+    waves = options.recipe.waves or default.enough_waves(shapes, _largest(module), options)
+    return waves if shapes and waves < options.waves else None
+
+
+def prepare(source: Kernel, prepared: Kernel, waves: int) -> Kernel | None:
+    """What `prepared` is of `source`, for so many waves. None unless that is sure to give the same bits."""
+    fewer = source.fork(triton_options=changed(source.triton_options, num_warps=waves))
+    fewer.metadata["gather_launched_warps"] = source.options.waves
+    run(fewer, Leg.PREPARE)
+    rewrites = [(each.defers_sums, each.fuses_products, each.shared_dots) for each in (prepared, fewer)]
+    if rewrites[0] != rewrites[1]:
+        return None
+    orders = [_orders(laid_out_by_stock(each)) if each.unprepared else {} for each in (prepared, fewer)]
+    return fewer if orders[0] == orders[1] and all(orders[0].values()) else None
+
+
+def pays(source: Kernel, fewer: Kernel) -> bool:
+    """Whether to keep the compiled kernel with fewer waves."""
+    insists, largest = source.options.recipe.waves is not None, _largest(source.program.read())
+    return insists or default.makes_room(fewer.footprint, largest, fewer.options, source.options)
+
+
+def _largest(module: Module) -> int:
+    """The elements of the kernel's largest tensor."""
+    return max((math.prod(shape_of(x.type)) for op in module.op.nested() for x in op.results), default=1)
+
+
+def _orders(module: Module) -> dict[str, object]:
+    """What decides the order of each sum that stays inside a wave, in a dot's layout. For any other it is None."""
+    found: dict[str, object] = {}
+    for name, op in named_sums(module):
+        layout, axis = encoding_of(op.operands[0], module), op.integer("axis")
+        order = layout.instruction if isinstance(layout, MatrixEncoding) and layout.waves[axis] == 1 else None
+        found[name] = order if found.get(name, order) == order else None
+    return found
