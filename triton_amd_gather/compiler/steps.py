@@ -22,6 +22,7 @@ from .pipeline.in_place import build_in_place
 from .pipeline.lds import resolve_addresses
 from .pipeline.neighbours import read_neighbours
 from .pipeline.ring import build_ring
+from .pipeline.roundings import round_operands
 from .planning import default, planner
 from .planning.footprint import resident
 from .planning.guards import guards
@@ -281,6 +282,11 @@ def neighbouring_reads(kernel: Kernel) -> None:
     has_room = len(rings) == 1 or not any(ring.form.slices for ring in rings)
     if rings and has_room and not kernel.options.target.has_transposing_reads:
         read_neighbours(kernel.program.edit())
+
+
+def short_roundings(kernel: Kernel) -> None:
+    if not kernel.options.target.rounds_to_bf16 and kernel.program.mentions("arith.truncf"):
+        round_operands(kernel.program.edit())
 
 
 def lds_addresses(kernel: Kernel) -> None:

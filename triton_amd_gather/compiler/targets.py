@@ -25,6 +25,7 @@ class Target:
     aligns_loads_to_lds: bool = True
     """Whether their global address must be a multiple of their size."""
     has_transposing_reads: bool = False
+    rounds_to_bf16: bool = False
     misreads_packed_halves: bool = False
     """An erratum: a packed fp32 instruction whose low half reads certain high halves may give a wrong result."""
     vgprs: int = 512
@@ -58,6 +59,7 @@ TARGETS = {
             (16, 4),
             _CDNA4_PHASE,
             has_transposing_reads=True,
+            rounds_to_bf16=True,
             misreads_packed_halves=True,
             granules=(1280, 8),
             streaming_bits=3,
@@ -74,6 +76,7 @@ TARGETS = {
             has_buffer_to_lds=False,
             aligns_loads_to_lds=False,
             has_transposing_reads=True,
+            rounds_to_bf16=True,
             vgprs=1024,
             simd_waves=16,
             granules=(2 * KIB, 16),
