@@ -18,8 +18,8 @@ def compute_in_place(loop: Op, module: Module, waves: int) -> None:
         source, result = op.operands[0], op.result
         is_trip = isinstance(encoding_of(source, module), BlockedEncoding)
         is_trip &= isinstance(encoding_of(result, module), OperandEncoding)
-        # Waves that share a part of the operand would each repeat the arithmetic.
-        is_shared_out = wave_bytes(result, module, waves) * waves <= byte_size(result.type)
+        # Waves that share a part of the operand each repeat the arithmetic. For two that costs less than the trip.
+        is_shared_out = wave_bytes(result, module, waves) * waves <= 2 * byte_size(result.type)
         is_free = source.op is not None and source.op.name == "tt.bitcast" and Load.of(source.op.operands[0].op)
         if is_trip and (is_shared_out or is_free) and not Load.of(source.op) and _comes_from_loads(op, loop):
             _compute_anew(op, module)
