@@ -61,17 +61,18 @@ class Search:
 
     def run(self, seconds: float, families: Collection[Family] | None) -> None:
         """With `families`, each of those is tried, and no other. Stock as launched and `auto` come before the limit."""
-        end = time.monotonic() + seconds
+        end, longest = time.monotonic() + seconds, 0.0
         self._start()
         for family in families if families is not None else [self.default.family]:
             self._try(replace(self.launched if family.mode == "off" else self.default, family=family))
         for is_stock, step in STEPS:
             best = self.best(is_stock)
             for candidate in step(best.candidate, self._kernels[best.candidate]) if best else ():
-                if time.monotonic() > end:
+                if (start := time.monotonic()) + longest > end:
                     return
                 if families is None or candidate.family in families or candidate.family == self.launched.family:
                     self._try(candidate)
+                    longest = max(longest, time.monotonic() - start)
         self.is_complete = True
 
     def _start(self) -> None:

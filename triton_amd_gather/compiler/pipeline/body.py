@@ -10,7 +10,7 @@ from ..planning.engine import Copy
 from ..planning.plan import Ring
 from ..symbolic import algebra as a
 from ..symbolic.code import LOADS_IN_ORDER, NO_REORDERING, SLOT, If, priority
-from ..symbolic.expr import STEPS, THREADS, Expr
+from ..symbolic.expr import STEPS, THREADS, WAVES, Expr
 from . import lds
 from .emit import Scope
 from .prefetch import Staged
@@ -151,9 +151,12 @@ class Body:
         """Yield what the next iteration needs, and give the loop its new body."""
         top, block = self.top, self.ring.loop.body
         # A value that all lanes share may end in a TDM descriptor, and so has to stay a scalar.
-        # Without DMA, the wait for the tile that was loaded after an index comes as soon as one for the index would.
+        # Without DMA, the wait for the tile that was loaded after an index comes as soon as one for the index would,
+        # unless the wave shares the index and LLVM moves it to a scalar register.
         loads = (s for s in self.pipeline.staged if s.expr.op == "load")
-        loads = (s for s in loads if s.expr.bits < 32 or (self.work.counts and not s.expr.data))
+        loads = (
+            s for s in loads if s.expr.bits < 32 or (not s.expr.data and (self.work.counts or _is_by_wave(s.expr)))
+        )
         if in_flight := [
             (s.expr, s.lead) for s in loads if s.expr.deps & THREADS or s.expr.data or not top.target.has_tdm
         ]:
@@ -237,3 +240,7 @@ class Body:
         before = self.pipeline.before.builder
         both = [before.value("ttg.memdesc_index", [buffer, scope.value(a.const(n))], type) for n in (0, 1)]
         return self.views.value("arith.select", [scope.value(a.compare("eq", self.slot, 0)), *both], type)
+
+
+def _is_by_wave(x: Expr) -> bool:
+    return x.deps & (THREADS | WAVES) == WAVES

@@ -40,6 +40,13 @@ NO_OVERLAP = Refusal(f"DMA would only add a trip through LDS, with no matrix wor
 _CROWDED = Refusal(f"the loop has no dot and may be short, and on a full chip other workgroups hide its waits; {_TRY}")
 
 
+def are_small(tiles: Sequence[Candidate], options: CompileOptions) -> bool:
+    """Whether a dot's tiles are so small that registers would move no more of them at once than a narrow DMA does."""
+    is_open = options.chooses and not options.recipe.engine and options.recipe.form != "turns"
+    widest = options.target.lane_bytes[0]
+    return is_open and all(t.feeds_dot and not t.engine.is_dma and t.engine.lane_bytes <= widest < 16 for t in tiles)
+
+
 def choose_ring(rings: Sequence[Ring], needs: LoopNeeds, options: CompileOptions) -> Ring:
     """On a full chip, keep as many workgroups as the registers allow. Then keep memory busy, in the simplest form."""
     least = min(_conflicts(ring, needs) for ring in rings)

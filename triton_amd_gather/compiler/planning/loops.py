@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import cast
+
 from ...report import BY_RECIPE
 from ..analysis.access import Refusal
 from ..analysis.consumers import feeds_dot
@@ -10,6 +12,7 @@ from ..analysis.storages import is_unbounded_write
 from ..analysis.tracing import Tracer
 from ..ir import Op, shape_of
 from ..ir.views import For, Load
+from . import default
 from .copies import Candidate
 from .function import Function
 from .plan import Ring
@@ -36,6 +39,10 @@ def plan_loop(function: Function, loop: Op, gathers: list[Op]) -> Ring | None:
     others = [op for op in loop.nested() if op not in found and _is_operand(function, op, loop)]
     found |= {op: function.candidate(op, tracer) for op in others}
     legal = [c for c in found.values() if isinstance(c, Candidate)]
+    if default.are_small(legal, options):
+        legal = [
+            c if c.no_dma else cast(Candidate, function.candidate(c.access.op, tracer, by_dma=True)) for c in legal
+        ]
     own = [c for c in legal if c.access.op in gathers and c.access.op not in refusals]
     operands = [c for c in legal if c in own or c.feeds_dot]
     attempts = (fit_ring(tracer, tiles, function.module, options, budget) for tiles in (operands, own))
