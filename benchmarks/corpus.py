@@ -49,6 +49,11 @@ class Times(NamedTuple):
     is_lowered: bool
     fast: float | None
     """Only for a launch that fills at most half of the chip."""
+    floor: float
+    bound: str
+    """What sets the floor."""
+    limit: str
+    """What binds our launch."""
 
 
 @functools.cache
@@ -72,7 +77,8 @@ def times(name: str, arch: str) -> Times | None:
         split.assert_agrees_with(shipped)
         fast = split.microseconds
     is_lowered = any(site.lowering != "stock" for site in tag.explain(ours.kernel))
-    found = Times(ours.microseconds, min(stocks.values()), shipped.microseconds, is_lowered, fast)
+    model, best = ours.record.model(), min(stocks.values())
+    found = Times(ours.microseconds, best, shipped.microseconds, is_lowered, fast, *model.launch_floor, model.limit)
     print(name, arch, found, file=sys.stderr, flush=True)
     return found
 
@@ -122,6 +128,27 @@ def small() -> Rows:
         yield arch, str(len(found)), *(summary(list(ratios)) for ratios in zip(*found, strict=True))
 
 
+def large_by_bytes(arch: str) -> dict[str, Times]:
+    """The launches that fill over half of the chip, and whose floor of at least 10 us is set by their bytes."""
+    found = {name: times(name, arch) for name in KERNELS if arch in CASES[name].archs}
+    return {name: x for name, x in found.items() if x and not x.fast and x.bound != "matrix" and x.floor >= 10}
+
+
+def floors() -> Rows:
+    yield "target", "large launches that bytes bind", "stock at its best, % of the floor", "`auto`, % of the floor"
+    for arch in ARCHS:
+        found = large_by_bytes(arch).values()
+        shares = [x.floor / x.best for x in found], [x.floor / x.ours for x in found]
+        yield arch, str(len(found)), *(f"{100 * geometric_mean(each):.0f}" for each in shares)
+
+
+def furthest() -> Rows:
+    yield "launch", "target", "`auto`, % of the floor", "what binds it"
+    found = [(x.floor / x.ours, name, arch, x.limit) for arch in ARCHS for name, x in large_by_bytes(arch).items()]
+    for share, name, arch, limit in sorted(found)[:5]:
+        yield f"`{name}`", arch, f"{100 * share:.0f}", limit
+
+
 def headline() -> Rows:
     yield "kernel", "GPU", "stock, µs", "`auto`, µs", "`fast`, µs", "speed-up"
     for name, title in HEADLINES.items():
@@ -166,6 +193,8 @@ TABLES = {
     "speed": ("docs/performance.md", speed),
     "means": ("docs/performance.md", means),
     "small": ("docs/performance.md", small),
+    "floors": ("docs/performance.md", floors),
+    "furthest": ("docs/performance.md", furthest),
     "twins": ("docs/performance.md", twins),
     "compile": ("docs/performance.md", compile_times),
 }

@@ -24,7 +24,7 @@ from triton_amd_gather.tuning.trials import OnSimulator
 
 STEPS = ("BLOCK_SIZE_K", "BLOCK_K", "TILE_SIZE", "ChunkK", "BLOCK_N")
 """The names that the corpus has for the length of a loop's step. A kernel's is the first that it has."""
-CHANGES = ("twice the warps", "half the step", "half the warps", "twice the step")
+CHANGES = ("half the step", "half the warps", "twice the step", "twice the warps")
 SECONDS = 90
 """What `tune` gives a search by default."""
 
@@ -80,9 +80,6 @@ class Tuned(NamedTuple):
     """Stock's best, at any of the options that the search varies."""
     best: float
     choice: str
-    limit: str
-    floor: float
-    bound: str
     seconds: float
 
 
@@ -99,9 +96,7 @@ def tuned(name: str, arch: str) -> Tuned:
     alike = fastest(each for each in search.found if each.candidate.family.num_warps == warps)
     best = fastest(search.found)
     times = (each.time.microseconds for each in (auto, alike, search.best(is_stock=True), best))
-    options = best.candidate.options
-    floor = launch.sampled(options.pop("gather_mode"), **options).record.model().launch_floor
-    found = Tuned(*times, best.candidate.differences(search.launched), best.time.limit, *floor, seconds)
+    found = Tuned(*times, best.candidate.differences(search.launched), seconds)
     print(name, arch, found, file=sys.stderr, flush=True)
     return found
 

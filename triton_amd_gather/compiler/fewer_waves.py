@@ -6,7 +6,8 @@ A crowded chip then holds more workgroups, and does the work of each once. The r
 import math
 
 from ..compat.triton.launch_options import changed
-from .ir import Module, shape_of
+from .analysis.reductions import depends_on_order
+from .ir import Module, Value, shape_of
 from .ir.encodings import MatrixEncoding, encoding_of
 from .ir.views import Dot, For
 from .kernel import Kernel
@@ -15,8 +16,10 @@ from .planning import default
 from .prepare.sum_order import named_sums
 from .steps import laid_out_by_stock
 
-_SEE_THE_LAYOUT = ("tt.cat", "allow_reorder", "inline_asm", "tt.print", "llvm.amdgcn", "__ockl")
+_SEE_THE_LAYOUT = ("tt.cat", "allow_reorder", "inline_asm", "tt.print", "tt.atomic", "llvm.amdgcn", "__ockl")
 """Ops whose results may depend on which thread holds an element."""
+_SHAPING = ("tt.broadcast", "tt.expand_dims", "tt.splat", "tt.reshape", "tt.trans", "arith.negf")
+_EXCHANGING = ("ttg.convert_layout", "ttg.local_load", "ttg.local_alloc")
 
 
 def wanted(source: Kernel) -> int | None:
@@ -38,14 +41,31 @@ def prepare(source: Kernel, prepared: Kernel, waves: int) -> Kernel | None:
     rewrites = [(each.defers_sums, each.fuses_products, each.shared_dots) for each in (prepared, fewer)]
     if rewrites[0] != rewrites[1]:
         return None
-    orders = [_orders(laid_out_by_stock(each)) if each.unprepared else {} for each in (prepared, fewer)]
-    return fewer if orders[0] == orders[1] and all(orders[0].values()) else None
+    stocks = [laid_out_by_stock(each) for each in (prepared, fewer) if each.unprepared]
+    orders = [_orders(module) for module in stocks]
+    if any(order != orders[0] or not all(order.values()) for order in orders):
+        return None
+    return None if any(_parts_a_product(source, x) for x in (prepared.program.read(), *stocks)) else fewer
 
 
-def pays(source: Kernel, fewer: Kernel) -> bool:
-    """Whether to keep the compiled kernel with fewer waves."""
+def is_kept(source: Kernel, fewer: Kernel) -> bool:
+    """Whether the compiled kernel with fewer waves has the same bits, and pays."""
     insists, largest = source.options.recipe.waves is not None, _largest(source.program.read())
-    return insists or default.makes_room(fewer.footprint, largest, fewer.options, source.options)
+    pays = insists or default.makes_room(fewer.footprint, largest, fewer.options, source.options)
+    return pays and not _parts_a_product(source, fewer.program.read())
+
+
+def _parts_a_product(source: Kernel, module: Module) -> bool:
+    """Whether a product changes its layout before a sum. It is fused only if that takes no exchange between lanes."""
+
+    def is_parted(value: Value) -> bool:
+        has_moved = False
+        while value.op and value.op.name in (*_SHAPING, *_EXCHANGING) and value.op.operands:
+            has_moved, value = has_moved or value.op.name in _EXCHANGING, value.op.operands[0]
+        return has_moved and value.op is not None and value.op.name == "arith.mulf"
+
+    sums = (op for op in module.op.nested() if op.name in ("arith.addf", "arith.subf") or depends_on_order(op))
+    return source.triton_options.enable_fp_fusion and any(is_parted(x) for op in sums for x in op.operands)
 
 
 def _largest(module: Module) -> int:

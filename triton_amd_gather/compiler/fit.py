@@ -108,7 +108,7 @@ class _Candidates:
             warn_of_fallback("kept all of a kernel's waves", error)
             self.prepared = None
             return None
-        if not kernel or not fewer_waves.pays(self.source, kernel):
+        if not kernel or not fewer_waves.is_kept(self.source, kernel):
             return None
         how = f"; by {waves} of the launch's {self.options.waves} waves"
         kernel.sites = [s if s.lowering == "stock" else replace(s, reason=s.reason + how) for s in kernel.sites]

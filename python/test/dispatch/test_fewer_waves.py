@@ -13,6 +13,10 @@ from triton_amd_gather.compiler.recipe import Recipe
 pytestmark = pytest.mark.simulator_only
 
 
+def slow(*values):
+    return [pytest.param(value, marks=pytest.mark.slow) for value in values]
+
+
 def decode(Q, Table, Slots, Out, length, EXTRA: tl.constexpr):
     if tl.program_id(0) > 0:
         return
@@ -29,6 +33,10 @@ def decode(Q, Table, Slots, Out, length, EXTRA: tl.constexpr):
         acc = tl.dot(weights.to(tl.float16), rows, acc * decay[:, None])
     if EXTRA == "a sum across waves":
         total += tl.sum(tl.load(Table + tl.arange(0, 1024)).to(tl.float32), 0)
+    if EXTRA == "a scaled bias":
+        acc += (tl.load(Table + d).to(tl.float32) * length)[None, :]
+    if EXTRA == "atomics":
+        tl.atomic_add(Out + (h % 2)[:, None] * 64 + d[None, :], acc)
     if EXTRA == "any order":
         acc = tl.reshape(acc, [64, 16], can_reorder=True).reshape(16, 64)
     tl.store(Out + h[:, None] * 64 + d[None, :], acc / total[:, None])
@@ -56,7 +64,7 @@ def test_only_a_crowded_chip_gets_fewer_waves_and_all_get_stocks_bits(gpu, order
 
 
 @pytest.mark.archs("gfx950")
-@pytest.mark.parametrize("extra", ["a sum across waves", "any order"])
+@pytest.mark.parametrize("extra", ["a sum across waves", "a scaled bias", *slow("atomics", "any order")])
 def test_a_kernel_whose_result_could_change_keeps_its_waves(gpu, extra):
     _, compiled = launch(triton.jit(decode), 1, extra, gather_mode="auto", gather_recipe=str(Recipe(waves=1)))
     assert_moved(gpu, compiled, "Table", but_for=2048)

@@ -26,7 +26,7 @@ def with_ours(options: Any, named: dict[str, Any]) -> Any:
 
 def changed(options: Any, **changes: object) -> Any:
     """A copy of options that `with_ours` made."""
-    return _restore(type(options).__base__, options.__dict__ | changes)
+    return _restore(type(options).__bases__[0], options.__dict__ | changes)
 
 
 def _restore(stock: type, state: dict[str, Any]) -> Any:

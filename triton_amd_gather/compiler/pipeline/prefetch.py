@@ -18,7 +18,8 @@ class Staged:
     expr: Expr
     lead: int
     oldest: int
-    turn: int = 0
+    turn: int
+    """The one in which it is computed."""
 
     @property
     def carried(self) -> range:
@@ -51,10 +52,10 @@ def stage(issue: Iterable[Expr], finishes: Sequence[Sequence[Expr]], distance: i
         leads = uses[x]
         lead = {"load": max(leads) + 1, "hold": distance, "running": max(*leads, 1)}.get(x.op)
         if lead and not x.deps & STEPS:  # a load inside a loop of our own, as on a slow path, is made there
-            turn = needed_in.get(x, 0) if x.op == "load" and x.data else None
-            lead -= bool(turn)
-            oldest = min(*leads, max(lead - 1, 0))
-            staged.append(Staged(x, lead, oldest, 0 if turn is None else (turn - 1) % len(finishes)))
+            is_rows = x.op == "load" and bool(x.data)
+            lead -= is_rows and needed_in.get(x, 0) > 0
+            turn = (needed_in.get(x, 0) - 1) % len(finishes) if is_rows else 0
+            staged.append(Staged(x, lead, min(*leads, max(lead - 1, 0)), turn))
             leads = {lead}
         for arg in x.args:
             uses.setdefault(arg, set()).update(leads)
