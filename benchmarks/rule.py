@@ -106,12 +106,12 @@ def all_tuned(arch: str) -> dict[str, Tuned]:
 
 
 def search() -> Rows:
-    yield "target", "launches", "`auto` over the best at its warps", "tuned over tuned stock", "longest search, s"
+    yield "target", "launches", "`auto` over the best at its warps", "tuned over tuned stock"
     for arch in ARCHS:
         found = all_tuned(arch).values()
         ratios = [x.alike / x.auto for x in found], [x.stock / x.best for x in found]
         means = (f"{geometric_mean(each):.2f}x" for each in ratios)
-        yield arch, str(len(found)), *means, f"{max(x.seconds for x in found):.0f}"
+        yield arch, str(len(found)), *means
 
 
 if __name__ == "__main__":

@@ -52,6 +52,8 @@ def choose_ring(rings: Sequence[Ring], needs: LoopNeeds, options: CompileOptions
     least = min(_conflicts(ring, needs) for ring in rings)
     rings = [ring for ring in rings if _conflicts(ring, needs) == least]
     rings = leanest(rings, needs) if options.is_cramped else [r for r in rings if not _is_crammed(r, needs)] or rings
+    if options.recipe.chip == "idle":  # A turn's tiles are loaded late, which only other workgroups can hide.
+        rings = [ring for ring in rings if not ring.turns] or rings
     is_alone = options.recipe.chip == "idle" and not needs.is_staged  # Only DMA can use the LDS that is spare.
     enough = 1 if is_alone else max(_ENOUGH_WAVES * SIMDS // options.waves, 1)
 
