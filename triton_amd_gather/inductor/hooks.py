@@ -77,10 +77,9 @@ def _mode_of_kernels() -> str | None:
 
 
 def kernel_metadata(stock: Callable[..., Any], cls: type) -> Any:
-    mode = _mode_of_kernels()
-    return stock(cls) | (
-        {"gather_mode": mode, _HAS_GUARDS: sys.modules[_GRAPHS].launches_from_python()} if mode else {}
-    )
+    if not (mode := _mode_of_kernels()):
+        return stock(cls)
+    return stock(cls) | {"gather_mode": mode, _HAS_GUARDS: sys.modules[_GRAPHS].launches_from_python()}
 
 
 def kernel_imports(stock: Callable[..., str], cls: type) -> str:
@@ -139,6 +138,5 @@ def _may_dispatch(kernel: Any) -> bool:
     """Whether it is tuned, or another launch could get another binary."""
     metadata = getattr(kernel, "metadata", None)
     is_split = getattr(metadata, "gather_split", {}).get("bytes")
-    return bool(is_split) or any(
-        getattr(metadata, f"gather_{name}", None) for name in ("is_sized", "has_spare_waves", "guards", "is_tuned")
-    )
+    reasons = "gather_is_sized", "gather_has_spare_waves", "gather_guards", "gather_is_tuned"
+    return bool(is_split) or any(getattr(metadata, name, None) for name in reasons)

@@ -151,12 +151,7 @@ class Body:
         """Yield what the next iteration needs, and give the loop its new body."""
         top, block = self.top, self.ring.loop.body
         # A value that all lanes share may end in a TDM descriptor, and so has to stay a scalar.
-        # Without DMA, the wait for the tile that was loaded after an index comes as soon as one for the index would,
-        # unless the wave shares the index and LLVM moves it to a scalar register.
-        loads = (s for s in self.pipeline.staged if s.expr.op == "load")
-        loads = (
-            s for s in loads if s.expr.bits < 32 or (not s.expr.data and (self.work.counts or _is_by_wave(s.expr)))
-        )
+        loads = (s for s in self.pipeline.staged if s.expr.op == "load" and self.is_touched_early(s.expr))
         if in_flight := [
             (s.expr, s.lead) for s in loads if s.expr.deps & THREADS or s.expr.data or not top.target.has_tdm
         ]:
@@ -168,6 +163,15 @@ class Body:
         block.ops = []
         for op in (*self.builder.ops, end):
             block.append(op)
+
+    def is_touched_early(self, load: Expr) -> bool:
+        """Whether LLVM would wait for it too soon.
+
+        Without DMA, the wait for the tile that was loaded after an index comes as soon as one for the index would,
+        unless a wave shares the index, and LLVM moves it to a scalar register at once.
+        """
+        is_by_wave = load.deps & (THREADS | WAVES) == WAVES
+        return load.bits < 32 or (not load.data and (bool(self.work.counts) or is_by_wave))
 
     def buffers_in(self, turn: int) -> set[Value]:
         pairs = zip(self.ring.copies, self.pipeline.buffers, strict=True)
@@ -240,7 +244,3 @@ class Body:
         before = self.pipeline.before.builder
         both = [before.value("ttg.memdesc_index", [buffer, scope.value(a.const(n))], type) for n in (0, 1)]
         return self.views.value("arith.select", [scope.value(a.compare("eq", self.slot, 0)), *both], type)
-
-
-def _is_by_wave(x: Expr) -> bool:
-    return x.deps & (THREADS | WAVES) == WAVES

@@ -104,14 +104,14 @@ def with_vectors(ring: Ring, vectors: Iterable[Candidate], options: CompileOptio
 
 
 def completed(ring: Ring, module: Module, options: CompileOptions) -> Ring:
+    # An argument seldom empties a loop, and a kernel that returns early mostly does so where it would be empty.
+    has_work = least_argument(ring.tracer.trips, 1) or returns_early(module)
     full = find_full_tiles(ring.tracer, still_needed(ring.loop, ring.accesses))
     return replace(
         ring,
         unmasked=plan_unmasked(ring.copies, ring.tracer),
         full_tiles=None if full and full.is_cheap and not options.target.has_tdm else full,
-        may_be_empty=ring.tracer.trips.low < 1
-        and not least_argument(ring.tracer.trips, 1)
-        and not returns_early(module),
+        may_be_empty=ring.tracer.trips.low < 1 and not has_work,
         first_reads=_first_reads(ring, module, options),
     )
 
