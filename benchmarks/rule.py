@@ -24,7 +24,7 @@ from triton_amd_gather.tuning.trials import OnSimulator
 
 STEPS = ("BLOCK_SIZE_K", "BLOCK_K", "TILE_SIZE", "ChunkK", "BLOCK_N")
 """The names that the corpus has for the length of a loop's step. A kernel's is the first that it has."""
-CHANGES = ("half the step", "half the warps", "twice the step", "twice the warps")
+CHANGES = ("half the step", "twice the warps", "half the warps", "twice the step")
 SECONDS = 90
 """What `tune` gives a search by default."""
 
@@ -64,7 +64,7 @@ def variant(name: str, arch: str, change: str) -> tuple[float, str] | None:
 def variants() -> Rows:
     yield "target", "variants", "over stock with the same options", "the worst"
     for arch in ARCHS:
-        tried = ((name, variant(name, arch, CHANGES[n % len(CHANGES)])) for n, name in with_dots(arch, 1))
+        tried = ((name, variant(name, arch, CHANGES[n % len(CHANGES)])) for n, name in with_dots(arch, 2))
         found = [(*result, name) for name, result in tried if result]
         ratio, options, name = min(found)
         yield arch, str(len(found)), summary([each[0] for each in found]), f"{ratio:.2f}x, `{name}` with `{options}`"
