@@ -154,6 +154,11 @@ def test_workgroups_that_return_at_once_cost_little(idle):
     assert 1 < padded.model(1).microseconds / exact.model(1).microseconds < 1.1
 
 
+def test_short_workgroups_that_hold_half_the_instructions_do_not_stand_for_long_ones():
+    padded = launched(([8] + [0] * 15) * 16, workgroups=UNITS)
+    assert microseconds(padded) == pytest.approx(microseconds(launched([8] * 16)), rel=0.1)
+
+
 def test_one_long_workgroup_sets_the_time():
     counts = [1] * 37 + [100] + [1] * 26
     x, out, counts = torch.ones(100, TILE), torch.zeros(64), torch.tensor(counts, dtype=torch.int32)

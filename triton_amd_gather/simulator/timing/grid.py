@@ -93,11 +93,13 @@ def _limit(needed: dict[str, float], cycles: float, groups: list[Resident]) -> s
 
 
 def launch_time(profile: Profile, chip: Chip, resident: int) -> LaunchTime:
-    machine, typical = profile.machine, profile.typical(chip)
+    machine, samples = profile.machine, profile.typical(chip)
+    # Short workgroups may together hold much of the work. They are still counted apart, below.
+    typical = [work for work in samples if work.length >= _SHORT * max(each.length for each in samples)]
     units, length = machine.compute_units, fmean(work.length for work in typical)
     working = [each if each >= _SHORT * length else 0 for each in profile.lengths]
     load = _busiest(working, profile.workgroups, units)
-    traffic = profile.traffic(chip, typical)
+    traffic = profile.traffic(chip, samples)
     origins = {stream: source for stream, (_, source) in traffic.items()}
     # A unit with more than the mean of the work gets as much more than the mean of the bandwidth.
     share = units * load / (fmean(working) * profile.workgroups)
