@@ -80,19 +80,3 @@ def test_later_stages_that_run_again_know_of_the_fewer_waves(gpu, monkeypatch):
     monkeypatch.setattr(triton.knobs.runtime, "add_stages_inspection_hook", hook)
     out, _ = launch(triton.jit(decode), 1, gather_mode="auto", gather_recipe=str(Recipe(waves=2)))
     assert torch.equal(out, stock) and gpu.sim.launches[-1].num_warps == 2
-
-
-@pytest.mark.slow
-@pytest.mark.archs("gfx950")
-def test_a_kernel_under_torch_compile_gets_fewer_waves_too(gpu):
-    kernel = triton.jit(decode)
-    stock, _ = launch(kernel, 1, gather_mode="off")
-    tag.enable("auto")
-
-    def function(q, table, slots, out, workgroups):
-        kernel[(workgroups,)](q, table, slots, out, 70, "")
-
-    compiled = torch.compile(function, dynamic=True)
-    for workgroups, waves in (1000, 1), (300, 4):
-        compiled(*(given := tensors()), workgroups)
-        assert torch.equal(given[-1], stock) and gpu.sim.launches[-1].num_warps == waves

@@ -5,6 +5,7 @@ import torch
 import torch.nn.functional as F
 import triton
 import triton.language as tl
+from dispatch.test_fewer_waves import decode, tensors
 from inductor.graphs import INSTRUCTIONS, ROWS, K, N, assert_same, indices, on, values
 
 import triton_amd_gather as tag
@@ -149,3 +150,19 @@ def test_a_compiled_graph_gets_a_deep_ring_for_a_small_launch_and_is_split_under
             assert_same(function(x, index, w), x[index] @ w)
             assert len(gpu.sim.launches) == kernels
         assert words in tag.explain(torch.compile(lambda x, index, w: x[index] @ w), x, index, w)[0].reason
+
+
+@pytest.mark.slow
+@pytest.mark.simulator_only
+@pytest.mark.archs("gfx950")
+def test_a_users_kernel_gets_fewer_waves_on_a_crowded_chip(gpu):
+    kernel = triton.jit(decode)
+    kernel[(1,)](*(stock := tensors()), 70, "", gather_mode="off")
+
+    def function(q, table, slots, out, workgroups):
+        kernel[(workgroups,)](q, table, slots, out, 70, "")
+
+    compiled = torch.compile(function, dynamic=True)
+    for workgroups, waves in (1000, 1), (300, 4):
+        compiled(*(given := tensors()), workgroups)
+        assert torch.equal(given[-1], stock[-1]) and gpu.sim.launches[-1].num_warps == waves
