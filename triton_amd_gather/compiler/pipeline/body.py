@@ -92,9 +92,7 @@ class Body:
         self.read_values(self.ring.first_reads)
 
     def read_all(self, step: Step) -> None:
-        views = {*self.pipeline.buffers, *(result for op in self.views.ops for result in op.results)}
-        loads = (op.result for op in self.ring.loop.body.ops if op.name == "ttg.local_load")
-        self.read_values([value for value in loads if lds.reading_ops(value)[0].operands[0] in views])
+        self.read_from({*self.pipeline.buffers, *(result for op in self.views.ops for result in op.results)})
 
     def first_dot(self, step: Step) -> None:
         ops = self.ring.loop.body.ops
@@ -109,9 +107,7 @@ class Body:
 
     def turn(self, step: Step) -> None:
         self.place(self.computing(step.turn))
-        buffers = self.buffers_in(step.turn)
-        loads = (op.result for op in self.ring.loop.body.ops if op.name == "ttg.local_load")
-        self.read_values([value for value in loads if lds.reading_ops(value)[0].operands[0] in buffers])
+        self.read_from(self.buffers_in(step.turn))
 
     def read_slice(self, step: Step) -> None:
         self.place([*self.views.ops, *self.slices[step.slice].reads])
@@ -188,6 +184,11 @@ class Body:
                 values.update(op.results)
                 found.add(op)
         return found
+
+    def read_from(self, buffers: set[Value]) -> None:
+        """Place all of the body's reads of these buffers."""
+        loads = (op.result for op in self.ring.loop.body.ops if op.name == "ttg.local_load")
+        self.read_values([value for value in loads if lds.reading_ops(value)[0].operands[0] in buffers])
 
     def read_values(self, values: Sequence[Value]) -> None:
         if values:
