@@ -132,3 +132,21 @@ def test_the_32_row_fp4_wmma():
         tall_fp4_dot[(1,)](a, a_scales, b.T.contiguous(), b_scales, c, num_warps=2)
     assert torch.equal(c, a_values @ b_values.T)
     assert sim.launches[0].by_opcode["v_wmma_scale_f32_32x16x128_f4"] == 2
+
+
+@triton.jit
+def square_product(A, B, Out):
+    tile = tl.arange(0, 32)[:, None] * 32 + tl.arange(0, 32)[None, :]
+    tl.store(Out + tile, tl.dot(tl.load(A + tile), tl.load(B + tile)))
+
+
+@pytest.mark.parametrize("arch", ["gfx942", "gfx1250"])
+def test_an_element_of_a_product_has_the_same_bits_in_any_place(arch):
+    generator = torch.Generator().manual_seed(0)
+    a, b = torch.randn(2, 32, 32, generator=generator).half()
+    rows, columns = (torch.randperm(32, generator=generator) for _ in range(2))
+    plain, shuffled = torch.empty(2, 32, 32)
+    with simulate(arch):
+        square_product[(1,)](a, b, plain, gather_mode="off")
+        square_product[(1,)](a[rows], b[:, columns].contiguous(), shuffled, gather_mode="off")
+    assert torch.equal(shuffled, plain[rows][:, columns])

@@ -1,6 +1,9 @@
 """MFMA and WMMA. Layouts follow AMD's matrix instruction calculator and its rocjitsu emulator.
 
 A lane holds one row of A, or one column of B. The groups of lanes that hold the same row take turns along k.
+
+As in rocjitsu, an element's value does not depend on its row or column. numpy's fp32 product does on some processors,
+so each instruction sums in fp64 and rounds once.
 """
 
 import functools
@@ -32,17 +35,18 @@ def _factor(d: Decoder, operand: Operand, kind: str, rows: int, depth: int, bloc
     axes = (0, d.lanes, 0), (blocks, rows, 0), (rows, 1, 0), (each // turn, 0, turn_bytes), (groups, rows * blocks, 0)
     number = d.view(operand, f"raw{turn_bytes}", 0, axes)
     if kind == "xf32":  # keeps ten bits of mantissa
-        return lambda w: (w.v[number].copy().view(np.uint32) & 0xFFFFE000).view(np.float32).reshape(shape)
+        return lambda w: (w.v[number].copy().view(np.uint32) & 0xFFFFE000).view(np.float32).astype(float).reshape(shape)
     if stored in ("f32", "f64", "i8", "u8"):
-        dtype, wide = DTYPES[stored], np.float32 if kind == "f32" else np.float64
-        return lambda w: w.v[number].copy().view(dtype).astype(wide, copy=False).reshape(shape)
+        dtype = DTYPES[stored]
+        return lambda w: w.v[number].copy().view(dtype).astype(float, copy=False).reshape(shape)
     decode = _decoder(kind, d.machine.fnuz, shape)
     return lambda w: decode(w.v[number].tobytes())
 
 
 @functools.cache
 def _decoder(kind: str, fnuz: bool, shape: tuple[int, ...]) -> Callable[[bytes], Array]:
-    values, bits = values_of(kind, fnuz), bits_of(kind)
+    with np.errstate(invalid="ignore"):
+        values, bits = values_of(kind, fnuz).astype(float), bits_of(kind)
     unit = DTYPES["u16" if bits == 16 else "u8"]
 
     @functools.lru_cache(maxsize=32)  # a fragment serves several instructions in a row
@@ -88,10 +92,10 @@ def _accumulate(d: Decoder, a: Read, b: Read, result: str, start: str, side: int
 
 
 def _scaled(factor: Read, scales: Read) -> Read:
-    """`scales` gives [wave, row, block of k]. The product is taken in fp64, where no scale can overflow."""
+    """`scales` gives [wave, row, block of k]."""
 
     def read(w: Wave) -> Array:
-        values, scale = factor(w), scales(w).astype(np.float64)
+        values, scale = factor(w), scales(w)
         return np.asarray((values.reshape(*scale.shape, -1) * scale[..., None]).reshape(values.shape))
 
     return read
