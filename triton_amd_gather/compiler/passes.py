@@ -34,7 +34,7 @@ STEPS: tuple[tuple[Leg, Callable[[Kernel], bool | None]], ...] = (
     (Leg.PREPARE, steps.unroll_others),  # go back to that copy, and unroll only the loops with no gather
     (Leg.PREPARE, steps.page_walks),  # a loop that picks a page and one that walks it become one
     (Leg.PREPARE, steps.name_sums),  # and keep a copy, to find the layouts that stock would give them
-    (Leg.PREPARE, steps.unit_arguments),  # an argument that is 1 becomes a constant
+    (Leg.PREPARE, steps.constant_arguments),  # an argument that is 1, or is a page's size, becomes a constant
     (Leg.PREPARE, steps.common_arms),  # a load that both arms of a branch make becomes one
     (Leg.PREPARE, steps.loop_forms),  # a `while` that counts becomes a `for`; flatten=True is dropped
     (Leg.PREPARE, steps.skipped_tiles),  # a loop that skips tiles by their masks first lists those that it keeps
@@ -56,6 +56,7 @@ STEPS: tuple[tuple[Leg, Callable[[Kernel], bool | None]], ...] = (
     (Leg.LOWER, steps.direct_exchanges),  # waves that share a dot pass on its result in one trip through LDS
     (Leg.LOWER, steps.neighbouring_reads),  # with no transposing read, a lane takes columns that lie side by side
     (Leg.LOWER, steps.short_roundings),  # where no instruction rounds to bfloat16, an operand takes fewer than stock's
+    (Leg.LOWER, steps.shared_scalars),  # LLVM learns that a reduction gives all lanes the same number
     (Leg.LOWER, steps.lds_addresses),  # our code learns where Triton's buffers are
     (Leg.STOCK, steps.stock_ttgir),  # all of make_ttgir
     (Leg.LOWER | Leg.STOCK, steps.tile_scatters),  # tl.scatter on a tile becomes LDS atomics

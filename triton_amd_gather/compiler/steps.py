@@ -23,12 +23,13 @@ from .pipeline.lds import resolve_addresses
 from .pipeline.neighbours import read_neighbours
 from .pipeline.ring import build_ring
 from .pipeline.roundings import round_operands
+from .pipeline.scalars import share_scalars
 from .planning import default, planner
-from .planning.footprint import resident
+from .planning.footprint import costs_no_workgroup, resident
 from .planning.guards import guards
 from .planning.plan import Ring
 from .prepare import marks, sum_order
-from .prepare.arguments import align_strides, bound_strides, fold_unit_arguments
+from .prepare.arguments import align_strides, bound_strides, fold_arguments
 from .prepare.branches import merge_arms
 from .prepare.descriptors import to_pointers
 from .prepare.interleaves import fold_interleaves
@@ -118,8 +119,9 @@ def name_sums(kernel: Kernel) -> None:
             sum_order.name_sums(kernel.unprepared.edit())
 
 
-def unit_arguments(kernel: Kernel) -> None:
-    fold_unit_arguments(kernel.program.edit())
+def constant_arguments(kernel: Kernel) -> None:
+    module = kernel.program.edit()
+    fold_arguments(module, _loops_with_gathers(kernel, module))
 
 
 def common_arms(kernel: Kernel) -> None:
@@ -273,7 +275,9 @@ def laid_out_by_stock(kernel: Kernel) -> Module:
 
 def direct_exchanges(kernel: Kernel) -> None:
     if kernel.shared_dots:
-        exchange_directly(kernel.program.edit(), kernel.shared_dots)
+        in_turns = (part for part in kernel.planned if isinstance(part, Ring) and part.turns)
+        has_room = all(costs_no_workgroup(ring.lds_bytes, ring.lds_bytes + 1, kernel.options) for ring in in_turns)
+        exchange_directly(kernel.program.edit(), kernel.shared_dots, has_room)
 
 
 def neighbouring_reads(kernel: Kernel) -> None:
@@ -287,6 +291,11 @@ def neighbouring_reads(kernel: Kernel) -> None:
 def short_roundings(kernel: Kernel) -> None:
     if not kernel.options.target.rounds_to_bf16 and kernel.program.mentions("arith.truncf"):
         round_operands(kernel.program.edit())
+
+
+def shared_scalars(kernel: Kernel) -> None:
+    if not kernel.only_defers:
+        share_scalars(kernel.program.edit())
 
 
 def lds_addresses(kernel: Kernel) -> None:
@@ -309,8 +318,9 @@ def tile_scatters(kernel: Kernel) -> None:
 def stock_llir(kernel: Kernel) -> None:
     metadata = dict(kernel.metadata)
     llir = kernel.backend.make_llir(kernel.program.copy().native(), metadata, kernel.triton_options)
-    if kernel.shared_dots and not kernel.triton_options.waves_per_eu:
-        # LLVM cannot see Triton's LDS, and would repeat work in the loop to make room for waves that LDS keeps out.
+    # Stock takes `waves_per_eu` for the most waves too. Without it, LLVM cannot see Triton's LDS, and would repeat work
+    # in a loop that shares a dot, to make room for waves that LDS keeps out.
+    if (kernel.planned and kernel.options.chooses) if kernel.triton_options.waves_per_eu else kernel.shared_dots:
         llir = stock_passes.with_waves(llir, *_waves_between(1, metadata["shared"], kernel))
     kernel.outputs["llir"] = llir, metadata
 
@@ -334,7 +344,8 @@ def fewer_registers(kernel: Kernel) -> None:
 def _waves_between(workgroups: int, lds_bytes: int, kernel: Kernel) -> tuple[int, int]:
     """The waves on a SIMD with so many `workgroups` on its unit, and with as many as LDS allows."""
     most = max(resident(lds_bytes, 0, kernel.options), 1)
-    return -(-workgroups * kernel.options.waves // SIMDS), -(-most * kernel.options.waves // SIMDS)
+    fewest, most = (max(-(-n * kernel.options.waves // SIMDS), kernel.options.waves_per_eu) for n in (workgroups, most))
+    return fewest, most
 
 
 def _make_ttgir(kernel: Kernel, *parts: Part) -> None:

@@ -146,3 +146,26 @@ def test_a_loop_is_ours_whatever_the_recipe_if_stocks_kernel_does_not_fit(gpu):
     )
     assert_equal(y, (2 * x[rows, :64].double() @ w[:64].double()).cpu())
     assert_moved(gpu, compiled, "X", "register")
+
+
+@triton.jit
+def columns_in_pages(X, Pages, W, Y, n, page):
+    """X is [pages, 32, page], so that its columns are contiguous only if `page` is known."""
+    m, total = tl.arange(0, 32), tl.zeros((32, 32), tl.float32)
+    for start in range(0, n, 32):
+        k = start + m
+        pages = tl.load(Pages + k // page, mask=k < n, other=0)
+        x = tl.load(X + (pages * 32 * page + k % page)[None, :] + m[:, None] * page, mask=k[None, :] < n, other=0.0)
+        total = tl.dot(x, tl.load(W + k[:, None] * 32 + m[None, :]), total)
+    tl.store(Y + m[:, None] * 32 + m[None, :], total)
+
+
+@pytest.mark.archs("gfx950")
+def test_the_size_of_a_page_is_a_constant_until_a_launch_has_another(gpu):
+    _, _, w, y = gemm_inputs(gpu, 32)
+    for page in 8, 5, 8:
+        x, pages = on(gpu, whole_numbers(9, 32, page), row_numbers(25, 0, 9))
+        compiled = columns_in_pages[(1,)](x, pages, w, y, 123, page, gather_mode="auto")
+        assert_equal(y, (torch.cat([*x[pages]], 1)[:, :123].double() @ w[:123].double()).cpu())
+        if page == 8:
+            assert_moved(gpu, compiled, "X", but_for=32 * 3 * 2)  # The last vector is cut.

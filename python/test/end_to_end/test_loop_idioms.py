@@ -44,6 +44,26 @@ def test_a_ring_runs_on_from_page_to_page(gpu):
 
 
 @triton.jit
+def pages_by_pointer(Q, Cache, Pages, Out, count, stride):
+    r, d, seen = tl.arange(0, 32), tl.arange(0, 64), 3
+    q, total = tl.load(Q + d[:, None] * 32 + r[None, :]), tl.zeros((32, 32), tl.float32)
+    for _ in range(count):
+        page = Cache + tl.load(Pages) * 128 * 64
+        Pages += stride
+        for start in range(0, 96, 32):
+            total = tl.dot(tl.load(page + (start + r + seen)[:, None] * 64 + d[None, :]), q, total)
+        seen += 5
+    tl.store(Out + r[:, None] * 32 + r[None, :], total + seen + tl.load(Pages))
+
+
+@TARGETS
+def test_the_list_of_pages_may_be_walked_by_a_pointer(gpu):
+    inputs = random(64, 32), random(9, 128, 64), row_numbers(9, 0, 9)
+    run(gpu, pages_by_pointer, "Cache", inputs, (32, 32), 4, 2)
+    assert not gpu.sim or gpu.sim.launches[-1].loop.iterations == 4 * 4 * 3
+
+
+@triton.jit
 def int4_product(X, Rows, W, Scale, Out, k_count):
     m, n, words = tl.arange(0, 16), tl.arange(0, 64), tl.arange(0, 8)
     x, total = X + tl.load(Rows + m)[:, None] * k_count, tl.zeros((16, 64), tl.float32)
@@ -130,3 +150,47 @@ def test_a_ring_runs_over_the_tiles_that_a_mask_keeps(gpu, in_else):
         assert results[0].any() and torch.equal(*results)
         if kept:
             assert_moved(gpu, compiled, "Table", "register" if gpu.arch == "gfx942" else None)
+
+
+@triton.jit
+def counted_by_a_sum(Table, Slots, W, Out):
+    r = tl.arange(0, 64)
+    w, total = tl.load(W + r[:, None] * 64 + r[None, :]), tl.zeros((64, 64), tl.float32)
+    for tile in range(tl.sum((tl.load(Slots + r) < 9).to(tl.int32))):
+        total = tl.dot(tl.load(Table + tl.load(Slots + tile * 64 + r)[:, None] * 64 + r[None, :]), w, total)
+    tl.store(Out + r[:, None] * 64 + r[None, :], total)
+
+
+@TARGETS
+def test_a_loop_whose_length_is_a_sum_has_no_loop_over_the_lanes(gpu):
+    inputs = random(99, 64), row_numbers(64 * 64, 0, 99), random(64, 64)
+    compiled = run(gpu, counted_by_a_sum, "Table", inputs, (64, 64))
+    assert "Depth=2" not in compiled.asm["amdgcn"]
+
+
+@triton.jit
+def attend(q, rows, total, live):
+    return tl.dot(tl.dot(q, tl.load(rows, mask=live, other=0.0).T).to(tl.float16), tl.load(rows, live, 0.0), total)
+
+
+@triton.jit
+def cached_then_new(Cache, Slots, New, Start, Out, cached, new, page):
+    """The cache's slots lie in pages of `page`, which are 32 rows apart."""
+    r, d = tl.arange(0, 64), tl.arange(0, 128)
+    q, total = tl.load(New + r[:, None] * 128 + d[None, :]), tl.zeros((64, 128), tl.float32)
+    for start in range(0, cached, 64):
+        slots = tl.load(Slots + start + r, mask=start + r < cached, other=0)
+        rows = Cache + (slots // page * 32 + slots % page)[:, None] * 128 + d[None, :]
+        total = attend(q, rows, total, (start + r < cached)[:, None])
+    first = tl.load(Start)
+    for start in range(0, new, 64):
+        total = attend(q, New + (first + start + r)[:, None] * 128 + d[None, :], total, (start + r < new)[:, None])
+    tl.store(Out + r[:, None] * 128 + d[None, :], total)
+
+
+@TARGETS
+def test_an_attention_goes_on_over_its_new_keys_and_loads_each_index_once_in_a_wave(gpu):
+    inputs = random(128, 128) / 8, row_numbers(300, 0, 96), random(320, 128) / 8, torch.tensor([70]).int()
+    compiled = run(gpu, cached_then_new, "Cache", inputs, (64, 128), 300, 200, 24)
+    assert_moved(gpu, compiled, "New", "register" if gpu.arch == "gfx942" else None, but_for=64 * 128 * 2)
+    assert len(compiled.metadata.gather_forms) == 2 and "ds_bpermute" in compiled.asm["amdgcn"]

@@ -52,14 +52,20 @@ class Sites:
     def gathers_and_scatters(self) -> list[Op]:
         """The accesses with an index for each row, or with one for the tile that their loop changes."""
         by_rows = self.reached(self.listed, through_scalars=False)
-        loops = filter(None, {innermost_loop(access.op) for access in self.accesses})
-        by_tile = {loop: self.reached(self.tile_numbers(loop)) for loop in loops}
-        found = {
-            access.op
-            for access in self.accesses
-            if access.pointer in by_rows
-            or ((loop := innermost_loop(access.op)) and access.pointer in by_tile.get(loop, ()))
-        }
+        loops = list(filter(None, {innermost_loop(access.op) for access in self.accesses}))
+
+        def through(by_tile: dict[Op, set[Value]]) -> set[Op]:
+            return {
+                x.op for x in self.accesses if (loop := innermost_loop(x.op)) and x.pointer in by_tile.get(loop, ())
+            }
+
+        found = {access.op for access in self.accesses if access.pointer in by_rows}
+        found |= through({loop: self.reached(self.tile_numbers(loop)) for loop in loops})
+        gathering = {innermost_loop(op) for op in found if not is_scatter(op)}
+        attending = {loop for loop in loops if len(list(Dot.inside(loop))) > 1}
+        if attending & gathering:  # An attention over cached keys goes on over the new ones, which lie side by side.
+            picked = self.reached(value for values in self.numbers.values() for value in values)
+            found |= through(dict.fromkeys(attending - gathering, picked))
         return [op for op in self.ops if op in found or op in self.marked or (self.seeks and op.name == "tt.gather")]
 
     def tile_numbers(self, loop: Op) -> list[Value]:

@@ -8,7 +8,7 @@ from ..analysis.access import RowAccess
 from ..symbolic import algebra as a
 from ..symbolic.bounds import window
 from ..symbolic.code import call, pointer
-from ..symbolic.expr import COORDINATES, ITERATIONS, MEMORY, ROWS, THREADS, Expr, walk
+from ..symbolic.expr import COORDINATES, ITERATIONS, MEMORY, ROWS, THREADS, WAVES, Expr, walk
 from ..symbolic.linear import base_and_offset, difference, is_small, narrow, split
 
 BUFFER_REACH = 1 << 31
@@ -90,8 +90,8 @@ def buffer_load(load: Expr) -> Expr | None:
         return None
     base_bias, end = bias(base, BUFFER_REACH, 1), a.const(-load.bits // 8)
     fixed, moving = split(a.add(narrow(offset), a.resize(base_bias, "i32")), ITERATIONS)
-    # What is the same in every lane, and known to lie in a scalar register, empties the buffer instead.
-    own = [term for term in a.conjuncts(mask) if term.deps & (THREADS | MEMORY)]
+    # What is the same for the whole tile, and known to lie in a scalar register, empties the buffer instead.
+    own = [term for term in a.conjuncts(mask) if term.deps & (THREADS | WAVES | MEMORY)]
     shared = a.all_of(*(term for term in a.conjuncts(mask) if term not in own))
     resource = buffer(a.sub(base, base_bias), a.select(shared, end, 0))
     args = (resource, a.select(a.all_of(*own), a.add(fixed, moving), end), a.const(0), a.const(0))

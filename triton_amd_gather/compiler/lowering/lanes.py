@@ -6,9 +6,12 @@ from ..analysis.access import RowAccess
 from ..planning.engine import CompileOptions, Copy
 from ..planning.layout import deposit, log2
 from ..symbolic import algebra as a
-from ..symbolic.code import If, Move, Repeat, Statement
-from ..symbolic.expr import COORDINATES, ITERATIONS, STEPS, Expr, walk
-from ..symbolic.linear import slope
+from ..symbolic.code import If, Move, Repeat, Statement, from_lane, lasting
+from ..symbolic.expr import COLUMNS, COORDINATES, ITERATIONS, ROWS, STEPS, THREADS, Expr, walk
+from ..symbolic.linear import base_and_offset, is_small, narrow, slope, split
+
+_FEW_INDICES = 3
+"""A lane that needs no more than this many loads them itself. That spares it the wait for other lanes."""
 
 
 @dataclass(frozen=True)
@@ -58,15 +61,46 @@ def slices(copy: Copy, options: CompileOptions) -> list[LaneSlice]:
     return found
 
 
-def for_each(parts: list[LaneSlice], access: RowAccess, offset: Expr) -> list[tuple[Expr, Expr]]:
+def for_each(
+    parts: list[LaneSlice], access: RowAccess, offset: Expr, options: CompileOptions
+) -> list[tuple[Expr, Expr]]:
     """The offset and the mask of each slice, with one load for each index that several of them use."""
+    flat = _merge_loads([x for part in parts for x in _at(part, access, offset, access.mask)])
+    if _index_loads(flat) > _FEW_INDICES and (shared := _by_one_lane_each(parts, access, offset, options)):
+        flat = min(flat, shared, key=_index_loads)
+    return list(zip(flat[::2], flat[1::2], strict=True))
+
+
+def _at(part: LaneSlice, access: RowAccess, offset: Expr, mask: Expr) -> tuple[Expr, Expr]:
+    at = {access.row: part.row, access.column: part.column}
+    return a.add(a.substitute(offset, at), a.resize(part.byte, offset.type)), a.substitute(mask, at)
+
+
+def _index_loads(roots: list[Expr]) -> int:
+    return sum(x.op == "load" for x in walk(roots, ITERATIONS))
+
+
+def _by_one_lane_each(parts: list[LaneSlice], access: RowAccess, offset: Expr, options: CompileOptions) -> list[Expr]:
+    """Lane i works out where row i starts, and each slice reads that from the lane of its row. Empty if it cannot."""
+    base, offset = base_and_offset(offset) if offset.type == "i64" else (a.const(0), offset)
+    rest, by_row = split(narrow(offset) if is_small(base) else offset, ROWS)
+    bits = log2(options.target.wave_size)
+    if by_row.deps & COLUMNS or any(a.shift_right(part.row, bits).deps & THREADS for part in parts):
+        return []
+    kept = access.mask_on(ROWS) if by_row.zeros else a.TRUE  # No row then starts at 1, which marks the others.
+    start, others = (
+        a.select(kept, by_row, 1),
+        a.all_of(*(c for c in a.conjuncts(access.mask) if c not in a.conjuncts(kept))),
+    )
     flat = []
     for part in parts:
-        at = {access.row: part.row, access.column: part.column}
-        start, mask = a.substitute(offset, at), a.substitute(access.mask, at)
-        flat += [a.add(start, a.resize(part.byte, start.type)), mask]
-    flat = _merge_loads(flat)
-    return list(zip(flat[::2], flat[1::2], strict=True))
+        first = a.mul(a.shift_right(part.row, bits), options.target.wave_size)
+        own = a.substitute(start, {access.row: a.add(first, a.low_bits(options.lane, min(bits, log2(access.rows))))})
+        found, (within, mask) = from_lane(own, a.low_bits(part.row, bits)), _at(part, access, rest, others)
+        is_kept = a.compare("ne", a.resize(found, "i32"), 1) if kept is not a.TRUE else a.TRUE
+        is_kept = lasting(is_kept) if {c.op for c in a.conjuncts(kept)} == {"lasting"} else is_kept
+        flat += [a.add(base, a.resize(a.add(within, found), base.type)), a.all_of(mask, is_kept)]
+    return _merge_loads(flat)
 
 
 def _merge_loads(roots: list[Expr]) -> list[Expr]:
@@ -113,7 +147,9 @@ def ends_at_one_column(access: RowAccess) -> bool:
     return access.mask_on(COORDINATES) is a.TRUE and kept is not None and kept.start.constant == 0
 
 
-def without_cut_vectors(copy: Copy, parts: list[LaneSlice], lds: Expr) -> tuple[Copy, list[Statement]]:
+def without_cut_vectors(
+    copy: Copy, parts: list[LaneSlice], lds: Expr, options: CompileOptions
+) -> tuple[Copy, list[Statement]]:
     """A copy that leaves zeros in the vector that the column bound cuts, and the code that then fills in its start."""
     access, size = copy.access, copy.access.element_bytes
     count, kept = copy.engine.lane_bytes // size, access.kept_columns
@@ -123,7 +159,7 @@ def without_cut_vectors(copy: Copy, parts: list[LaneSlice], lds: Expr) -> tuple[
     element, left = a.variable("element", STEPS, count - 2), a.low_bits(kept.end, log2(count))
     skipped = a.mul(element, size)
     fills: list[Statement] = []
-    for part, (address, holds) in zip(parts, for_each(parts, holders, access.address), strict=True):
+    for part, (address, holds) in zip(parts, for_each(parts, holders, access.address, options), strict=True):
         slot = a.total((lds, part.wave_offset, part.lane_offset, skipped), "i32")
         move = Move(a.add(address, a.resize(skipped, "i64")), slot, size)
         fills.append(If(a.all_of(holds, a.compare("slt", element, left)), [move]))

@@ -93,7 +93,9 @@ class LoadToLds(Engine):
 
     def transfer(self, copy: Copy, options: CompileOptions, place: Place) -> Transfer:
         access, parts = copy.access, slices(copy, options)
-        whole, finish = without_cut_vectors(copy, parts, place.lds) if self.finished_masks(copy) else (copy, [])
+        whole, finish = (
+            without_cut_vectors(copy, parts, place.lds, options) if self.finished_masks(copy) else (copy, [])
+        )
         waves, lanes = movers(copy, options)
         takes_part = a.all_of(a.compare("slt", options.wave, waves), a.compare("slt", options.lane, lanes))
         if self.needs_no_branch(access, options):
@@ -129,7 +131,7 @@ def _by_buffer(
     resource = buffer(base, a.select(place.live, end, 0))
     cache = a.const(options.target.streaming_bits * copy.access.streaming)
     statements: list[Statement] = []
-    for part, (offset, mask) in zip(parts, for_each(parts, copy.access, at), strict=True):
+    for part, (offset, mask) in zip(parts, for_each(parts, copy.access, at, options), strict=True):
         fixed, moving = split(offset, ITERATIONS)
         offset = a.select(mask, a.add(a.add(fixed, base_bias), moving), end)
         args = (resource, pointer(a.add(place.lds, part.wave_offset), 3), a.const(copy.engine.lane_bytes), offset)
@@ -144,7 +146,7 @@ def _by_address(
     """A masked lane leaves its slot stale, and so stores its own zeros."""
     cache, size = a.const(options.target.streaming_bits * copy.access.streaming), copy.engine.lane_bytes
     statements: list[Statement] = []
-    for part, (address, mask) in zip(parts, for_each(parts, copy.access, copy.access.address), strict=True):
+    for part, (address, mask) in zip(parts, for_each(parts, copy.access, copy.access.address, options), strict=True):
         source = pointer(a.add(*split(address, ITERATIONS)), 1)
         wave_slot = a.add(lds, part.wave_offset)
         own_slot = a.add(wave_slot, part.lane_offset)

@@ -53,12 +53,12 @@ class Registers(Engine):
     def transfer(self, copy: Copy, options: CompileOptions, place: Place) -> Transfer:
         """In a tile of fewer vectors than threads, several threads move the same one."""
         access, parts = copy.access, slices(copy, options)
-        whole, cut = without_cut_vectors(copy, parts, place.lds) if self.finished_masks(copy) else (copy, [])
+        whole, cut = without_cut_vectors(copy, parts, place.lds, options) if self.finished_masks(copy) else (copy, [])
         writes, in_halves = [], copy.layout.phases > 1 and copy.layout.piece < self.size
         # A swizzle of 8-byte pieces exchanges the halves of some lanes' vectors.
         half = 8 // access.element_bytes * in_halves
         sources = [replace(part, column=_without(part.column, half)) for part in parts] if in_halves else parts
-        for part, (address, mask) in zip(parts, for_each(sources, whole.access, access.address), strict=True):
+        for part, (address, mask) in zip(parts, for_each(sources, whole.access, access.address, options), strict=True):
             source, alignment = a.add(*split(address, ITERATIONS)), min(access.aligned_bytes, self.size)
             loaded = a.load(data_type(self.size), source, a.all_of(mask, place.live), alignment)
             slot = a.add(a.add(part.wave_offset, part.lane_offset), place.lds)

@@ -9,14 +9,14 @@ from ..ir.views import Dot
 from ..planning.engine import Copy
 from ..planning.plan import Ring
 from ..symbolic import algebra as a
-from ..symbolic.code import LOADS_IN_ORDER, NO_REORDERING, SLOT, If, priority
+from ..symbolic.code import IS_FULL, LOADS_IN_ORDER, NO_REORDERING, SLOT, If, priority
 from ..symbolic.expr import STEPS, THREADS, WAVES, Expr
 from . import lds
 from .emit import Scope
 from .prefetch import Staged
 from .schedule import Schedule, Step
 from .slices import Slice, cut_dot
-from .work import IS_FULL, Work
+from .work import Work
 
 
 @dataclass(frozen=True)

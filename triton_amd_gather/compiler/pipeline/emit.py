@@ -13,7 +13,7 @@ from ..lowering.addresses import buffer_load
 from ..planning.layout import log2
 from ..symbolic import algebra as a
 from ..symbolic import code
-from ..symbolic.expr import ITERATIONS, STEPS, THREADS, WAVES, Expr
+from ..symbolic.expr import ITERATIONS, STEPS, THREADS, WAVES, Expr, walk
 from ..targets import Target
 from . import lds
 
@@ -67,6 +67,9 @@ class Scope:
                 return _read(builder, builder.value("llvm.inttoptr", [address], "!llvm.ptr<3>"), x.type)
             case "assume" | "hold":
                 return args[0]
+            case "lasting":
+                is_full = self.values.get(code.IS_FULL)
+                return builder.value("arith.ori", [is_full, args[0]], "i1") if is_full else args[0]
             case "call":
                 return builder.intrinsic(x.data, args, x.type).result
             case "opaque":
@@ -153,6 +156,9 @@ class Scope:
                 case code.If(condition, then, otherwise) if condition.op == "const":
                     self.run(then if condition.data else otherwise)
                 case code.If(condition, then, otherwise):
+                    if condition.deps & THREADS:  # A lane that skips the branch could not be read in it.
+                        for x in filter(code.reads_other_lanes, walk(code.expressions([statement]))):
+                            self.value(x)
                     self.nest("scf.if", [self.value(condition)], None, then, otherwise)
                 case code.Repeat(counter, body):
                     self.nest("scf.for", [self.value(a.const(n)) for n in (0, counter.high + 1, 1)], counter, body)

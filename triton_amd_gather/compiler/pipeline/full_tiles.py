@@ -30,6 +30,10 @@ def split_off_full_tiles(ring: Ring, work: Work, before: Scope, body: Body) -> l
         count = a.binary("minsi", count, iterations)
     if work.is_split and ring.unmasked:
         count = a.binary("minsi", count, a.binary("maxsi", a.sub(ring.unmasked.count, ring.form.distance), 0))
+    if tiles := ring.marked_bounds_last:  # A tile past the end is not loaded, whatever its bounds say.
+        lead = max(staged.lead for staged in body.pipeline.staged if staged.expr.op == "load" and staged.expr.data)
+        ahead = a.binary("maxsi", a.sub(tiles, lead), 0)
+        count = a.binary("minsi", count, a.select(a.compare("slt", tiles, tracer.trips), ahead, tiles))
     start, end, step = map(tracer.element, For(loop).bounds)
     middle = before.value(a.select(a.compare("slt", count, tracer.trips), a.add(start, a.mul(count, step)), end))
 

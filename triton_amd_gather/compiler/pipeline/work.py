@@ -10,13 +10,10 @@ from ..planning.engine import CompileOptions, Copy, Place
 from ..planning.plan import Ring
 from ..symbolic import algebra as a
 from ..symbolic import code
-from ..symbolic.code import If, Statement, Transfer
-from ..symbolic.expr import STEPS, Expr
+from ..symbolic.code import IS_FULL, If, Statement, Transfer
+from ..symbolic.expr import Expr
 from .prefetch import register_loads
 from .versions import by_iteration, choose_version, has_fixed_guards
-
-IS_FULL = a.variable("is full", STEPS, 1, "i1")
-"""Whether this is the loop over the full tiles. See `full_tiles.py`."""
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from .copies import Candidate
 from .engine import CompileOptions
 from .footprint import Footprint, LoopNeeds, most_registers, resident
 from .guards import least_argument
-from .plan import Form, Ring
+from .plan import Fitted, Form, Ring
 
 _TRY = "`triton-amd-gather tune` tries it anyway"
 _ENOUGH_WAVES = 4
@@ -55,10 +55,10 @@ def choose_ring(rings: Sequence[Ring], needs: LoopNeeds, options: CompileOptions
     if options.recipe.chip == "idle":  # A turn's tiles are loaded late, which only other workgroups can hide.
         rings = [ring for ring in rings if not ring.turns] or rings
     is_alone = options.recipe.chip == "idle" and not needs.is_staged  # Only DMA can use the LDS that is spare.
-    enough = 1 if is_alone else max(_ENOUGH_WAVES * SIMDS // options.waves, 1)
+    enough = 1 if is_alone else _enough_workgroups(options)
 
     def sharing(ring: Ring) -> int:
-        return max(min(resident(_lds_bytes(ring, needs), needs.registers(ring), options), enough), 1)
+        return min(room_beside(ring, needs), enough)
 
     def room(ring: Ring) -> tuple[object, ...]:
         """One buffer that is refilled early stalls a lone workgroup, so it is taken only where waves are scarce."""
@@ -85,6 +85,24 @@ def choose_ring(rings: Sequence[Ring], needs: LoopNeeds, options: CompileOptions
         return room(ring), alternates, ahead, is_simple, -form.depth, -form.slices, ring.is_padded
 
     return max(rings, key=merit)
+
+
+def _enough_workgroups(options: CompileOptions) -> int:
+    return max(_ENOUGH_WAVES * SIMDS // options.waves, 1)
+
+
+def room_beside(ring: Ring, needs: LoopNeeds) -> int:
+    """How many workgroups with this ring share a unit, up to as many as are of use."""
+    most = resident(_lds_bytes(ring, needs), needs.registers(ring), needs.options)
+    return max(min(most, _enough_workgroups(needs.options)), 1)
+
+
+def check_beside(fitted: Fitted, earlier: Sequence[Fitted], options: CompileOptions) -> Refusal | None:
+    """Why a loop that needs no index is better left to stock, given the kernel's gather loops."""
+    is_dense = isinstance(fitted.ring, Ring) and not any(x.loads_indices_in_loop for x in fitted.ring.accesses)
+    if is_dense and not options.recipe.insists and any(loop.workgroups > fitted.workgroups for loop in earlier):
+        return Refusal(f"its ring would leave room for fewer workgroups than that of the loop before it; {_TRY}")
+    return None
 
 
 def leanest(rings: Sequence[Ring], needs: LoopNeeds) -> list[Ring]:

@@ -27,7 +27,7 @@ class CompileOptions:
     engines: tuple[type[Engine], ...] = ()
     """Those that the target has, the preferred ones first."""
     waves_per_eu: int = 0
-    """If it is not 0, a SIMD holds this many of the kernel's waves, and LLVM fits their registers to that."""
+    """A SIMD holds at least this many of the kernel's waves, as LLVM fits their registers to that."""
     recipe: Recipe = Recipe()  # noqa: RUF009 - it is frozen
     is_cramped: bool = False
     """Whether the kernel spilled with the rings that it would otherwise get."""

@@ -32,8 +32,13 @@ def resident(lds_bytes: float, registers: float, options: CompileOptions) -> int
     """The number of workgroups that share a compute unit. It is 0 if one alone asks too much."""
     target = options.target
     lds, vgprs = (math.ceil(max(x, 1) / n) * n for x, n in zip((lds_bytes, registers), target.granules, strict=True))
-    waves = options.waves_per_eu or min(target.simd_waves, target.vgprs // vgprs)
+    waves = max(min(target.simd_waves, target.vgprs // vgprs), options.waves_per_eu)
     return min(waves * SIMDS // options.waves, target.lds_bytes // lds)
+
+
+def costs_no_workgroup(lds_bytes: int, more: int, options: CompileOptions) -> bool:
+    """Whether a unit holds as many with `more` bytes of LDS. The loss of one among many does not count."""
+    return resident(more, 0, options) >= min(resident(lds_bytes, 0, options), 2)
 
 
 def most_registers(options: CompileOptions) -> int:
@@ -47,6 +52,7 @@ class Footprint:
 
     lds_bytes: int
     vgprs: int
+    """Those that a wave is given. LLVM adds idle ones so that a SIMD holds no more waves than it was told."""
     spills: int
     reloads: int
     """The number of instructions inside loops that read a spilled register."""
@@ -54,7 +60,7 @@ class Footprint:
     @classmethod
     def of(cls, assembly: str, lds_bytes: int) -> Footprint:
         def count(field: str) -> int:
-            return max((int(rest.split(None, 1)[0]) for rest in assembly.split(f".{field}:")[1:]), default=0)
+            return max((int(rest.split(None, 1)[0]) for rest in assembly.split(field)[1:]), default=0)
 
         reloads, in_loop = 0, False
         for line in assembly.splitlines():  # LLVM's comments name a block's loop, and each reload
@@ -63,7 +69,8 @@ class Footprint:
             in_loop |= "Loop" in line
             if in_loop and "Folded Reload" in line:
                 reloads += 1
-        return cls(lds_bytes, count("vgpr_count"), count("vgpr_spill_count"), reloads)
+        vgprs = max(count(".vgpr_count:"), count(".amdhsa_next_free_vgpr"))
+        return cls(lds_bytes, vgprs, count(".vgpr_spill_count:"), reloads)
 
 
 class LoopNeeds:

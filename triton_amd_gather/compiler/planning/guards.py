@@ -5,7 +5,7 @@ from typing import Any
 
 from ..ir import Module
 from ..ir.views import Dot, hints, kernel_of
-from ..launch_facts import AT_MOST, IS_ONE, MULTIPLE, POSITION
+from ..launch_facts import AT_MOST, IS_FOLDED, MULTIPLE, POSITION
 from ..symbolic import algebra as a
 from ..symbolic.expr import Expr, walk
 from .engine import CompileOptions
@@ -17,7 +17,7 @@ _LONGEST_STEP = 4096
 def guards(parts: Sequence[Ring | InPlace], module: Module, options: CompileOptions) -> dict[str, list[Any]] | None:
     """Each kind of guard, with the positions of the arguments that it checks. None if there is no guard."""
     arguments = {hints(arg, POSITION)[0]: arg for arg in kernel_of(module).op.body.args if hints(arg, POSITION)}
-    ones = [position for position, arg in arguments.items() if hints(arg, IS_ONE)]
+    equal = [(position, number) for position, arg in arguments.items() for number in hints(arg, IS_FOLDED)]
     declared = {position: arg for position, arg in arguments.items() if hints(arg, "tt.divisibility")}
     multiples = [(position, factor) for position, arg in declared.items() for factor in hints(arg, MULTIPLE)]
     rings = [part for part in parts if isinstance(part, Ring)]
@@ -27,7 +27,7 @@ def guards(parts: Sequence[Ring | InPlace], module: Module, options: CompileOpti
     # Where no dot does the arithmetic, LLVM may fuse other products in stock's loop than in ours.
     may_leave = may_leave and any(Dot.inside(rings[0].loop))
     at_least = least_argument(rings[0].tracer.trips, 1) if may_leave else []
-    found: dict[str, list[Any]] = {"disjoint": disjoint, "at_least": at_least, "ones": ones, "multiples": multiples}
+    found: dict[str, list[Any]] = {"disjoint": disjoint, "at_least": at_least, "equal": equal, "multiples": multiples}
     found["at_most"] = [(position, most) for position, arg in arguments.items() for most in hints(arg, AT_MOST)]
     return found if any(found.values()) else None
 

@@ -15,7 +15,7 @@ from ..ir.views import For, Load
 from . import default
 from .copies import Candidate
 from .function import Function
-from .plan import Ring
+from .plan import Fitted, Ring
 from .rings import completed, fit_ring, vector_loads, with_vectors
 
 
@@ -47,6 +47,8 @@ def plan_loop(function: Function, loop: Op, gathers: list[Op]) -> Ring | None:
     operands = [c for c in legal if c in own or c.feeds_dot]
     attempts = (fit_ring(tracer, tiles, function.module, options, budget) for tiles in (operands, own))
     fitted = next(filter(None, attempts), None)
+    if fitted and (crowding := default.check_beside(fitted, function.fitted, options)):
+        fitted = Fitted(crowding, is_shallow=True)
     function.fitted += [fitted] if fitted else []
     ring = fitted.ring if fitted else None
     if ring and options.recipe.lower is False:

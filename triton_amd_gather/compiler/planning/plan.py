@@ -69,6 +69,8 @@ class Ring:
     """Only in a form that takes turns."""
     unmasked: Unmasked | None = None
     full_tiles: FullTiles | None = None
+    marked_bounds_last: Expr | None = None
+    """For how many tiles the bounds hold that are marked as `lasting` in the copies' masks."""
     may_be_empty: bool = False
     """Whether workgroups may come to the loop with nothing to do. A branch then spares them its first copies."""
     first_reads: tuple[Value, ...] = ()
@@ -117,6 +119,8 @@ class Fitted:
     """Whether a launch of the other size class would get another ring."""
     is_lean: bool = True
     """Whether no other form would need fewer registers."""
+    workgroups: int = 0
+    """How many it leaves room for on each unit of a full chip."""
 
 
 @dataclass(frozen=True)

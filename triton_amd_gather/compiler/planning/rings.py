@@ -14,11 +14,11 @@ from ..targets import SIMDS
 from . import default
 from .copies import Candidate, lay_out, most_in_flight
 from .engine import CompileOptions
-from .footprint import LoopNeeds, resident
+from .footprint import LoopNeeds, costs_no_workgroup, resident
 from .forms import find_turns, forms, is_read_as_it_is, ping_pong_slices
 from .guards import least_argument
 from .plan import Fitted, Form, Ring
-from .unmasked import plan_unmasked
+from .unmasked import mark_bounds, plan_unmasked
 
 _EARLY_VGPRS = 64
 """The largest operand that is read ahead of the copies."""
@@ -71,7 +71,9 @@ def fit_ring(
     is_alike = chosen is other or (isinstance(chosen, Refusal) and isinstance(other, Refusal))
     is_shallow = needs.is_staged or not isinstance(chosen, Ring) or chosen.form.distance <= 1
     is_lean = not isinstance(chosen, Ring) or any(ring is chosen for ring in default.leanest(rings, needs))
-    return Fitted(chosen, is_shallow, not is_alike, is_lean)
+    on_full_chip = other if recipe.chip == "idle" else chosen
+    workgroups = default.room_beside(on_full_chip, needs) if isinstance(on_full_chip, Ring) else 0
+    return Fitted(chosen, is_shallow, not is_alike, is_lean, workgroups)
 
 
 def _as_staged(rings: Sequence[Ring], needs: LoopNeeds, stages: int) -> Ring:
@@ -97,6 +99,7 @@ def with_vectors(ring: Ring, vectors: Iterable[Candidate], options: CompileOptio
         if 0 < excess < ring.form.distance - 1 and options.chooses and not options.recipe.depth:
             larger, excess = replace(larger, form=replace(ring.form, depth=ring.depth - excess)), 0
         fits = larger.lds_bytes <= budget and excess <= 0
+        fits &= not ring.turns or costs_no_workgroup(ring.lds_bytes, larger.lds_bytes, options)
         is_ahead = ring.form.distance > 0 or not vector.engine.is_dma
         if fits and is_ahead and vector.access.rows * vector.access.row_bytes >= 16:
             ring = larger
@@ -107,10 +110,13 @@ def completed(ring: Ring, module: Module, options: CompileOptions) -> Ring:
     # An argument seldom empties a loop, and a kernel that returns early mostly does so where it would be empty.
     has_work = least_argument(ring.tracer.trips, 1) or returns_early(module)
     full = find_full_tiles(ring.tracer, still_needed(ring.loop, ring.accesses))
+    full = None if full and full.is_cheap and not options.target.has_tdm else full
+    if full and (marked := mark_bounds(ring.copies, ring.tracer)):
+        ring = replace(ring, copies=marked.copies, marked_bounds_last=marked.count)
     return replace(
         ring,
         unmasked=plan_unmasked(ring.copies, ring.tracer),
-        full_tiles=None if full and full.is_cheap and not options.target.has_tdm else full,
+        full_tiles=full,
         may_be_empty=ring.tracer.trips.low < 1 and not has_work,
         first_reads=_first_reads(ring, module, options),
     )

@@ -1,14 +1,14 @@
 """Uses what a launch shows of the kernel's arguments."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
 from ..analysis.access import RowAccess, recognize
 from ..analysis.effects import Effects
 from ..analysis.tracing import Tracer
-from ..ir import Builder, Module, Op, pointee
-from ..ir.views import For, Load, hints, kernel_of
-from ..launch_facts import AT_MOST, IS_ONE, MULTIPLE, POSITION
+from ..ir import Builder, Module, Op, Value, pointee
+from ..ir.views import For, Function, Load, hints, kernel_of
+from ..launch_facts import AT_MOST, EXTENT, IS_FOLDED, IS_ONE, MULTIPLE, POSITION
 from ..lowering.addresses import from_first_element
 from ..symbolic import algebra as a
 from ..symbolic.code import at_most
@@ -19,12 +19,36 @@ _SHORT_STRIDE = 1 << 20
 """In elements. A buffer reaches 512 such rows of 4-byte elements."""
 
 
-def fold_unit_arguments(module: Module) -> None:
-    """Triton makes a stride of 1 a constant, unless its parameter is annotated with a type."""
-    kernel = kernel_of(module).op
-    builder = Builder(kernel.loc)
-    kernel.replace_uses({arg: builder.constant(1, arg.type) for arg in kernel.body.args if hints(arg, IS_ONE)})
-    kernel.body.ops[0].replace_with([*builder.ops, kernel.body.ops[0]])
+def fold_arguments(module: Module, loops: Iterable[Op]) -> None:
+    """Make constants of a stride of 1, and of a page's size if the rows that the `loops` load are divided by it.
+
+    Triton does the first itself, unless the parameter is annotated with a type.
+    """
+    kernel = kernel_of(module)
+    _fold(kernel, {arg: 1 for arg in kernel.op.body.args if hints(arg, IS_ONE)})
+    sizes = {arg: size for arg in kernel.op.body.args for size in hints(arg, EXTENT)}
+    divisions = (op for op in kernel.op.nested() if op.name in ("arith.divsi", "arith.remsi"))
+    if any(x in sizes for op in divisions for x in _before_spreading(op.operands[1])):
+        addresses = (access.address for access in _loaded_rows(kernel.op, loops))
+        divisors = (x.args[1] for x in walk(addresses, COORDINATES) if x.op in ("divsi", "remsi"))
+        used = {x.data.value for x in walk(divisors) if x.op == "value"}
+        _fold(kernel, {arg: size for arg, size in sizes.items() if arg in used})
+
+
+def _before_spreading(value: Value) -> Iterator[Value]:
+    yield value
+    if value.op and value.op.name in ("tt.splat", "arith.extsi"):
+        yield from _before_spreading(value.op.operands[0])
+
+
+def _fold(kernel: Function, numbers: Mapping[Value, int]) -> None:
+    builder, attributes, first = Builder(kernel.op.loc), kernel.argument_attributes(), kernel.op.body.ops[0]
+    for argument, number in numbers.items():
+        attributes[argument.index][IS_FOLDED] = f"{number} : i32"
+    if numbers:
+        kernel.set_argument_attributes(attributes)
+        kernel.op.replace_uses({x: builder.constant(number, x.type) for x, number in numbers.items()})
+        first.replace_with([*builder.ops, first])
 
 
 def align_strides(module: Module, loops: Iterable[Op]) -> None:

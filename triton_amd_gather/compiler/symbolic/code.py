@@ -17,6 +17,9 @@ from .expr import STEPS, THREADS, Expr, KnownBits, node
 SLOT = a.variable("slot", STEPS, 63)
 """The ring buffer that a tile goes to."""
 
+IS_FULL = a.variable("is full", STEPS, 1, "i1")
+"""Whether this is the loop over the full tiles. See `pipeline/full_tiles.py`."""
+
 Counter = Literal["tensor", "async", "vector"]
 
 
@@ -125,6 +128,11 @@ VECTOR_ZERO = a.binary("andi", a.variable("thread", THREADS, 1), opaque(a.const(
 """A zero that stays in a vector register."""
 
 
+def lasting(condition: Expr) -> Expr:
+    """A condition that need not be tested where IS_FULL holds."""
+    return node("lasting", "i1", (condition,))
+
+
 def pointer(address: Expr, space: int) -> Expr:
     return node("pointer", f"!llvm.ptr<{space}>", (address,))
 
@@ -159,6 +167,22 @@ def read_lane(x: Expr, lane: Expr | int) -> Expr:
         return a.resize(read_lane(a.resize(x, "i32"), lane), x.type)
     result = call("amdgcn.readlane", x.type, x, a.const(lane) if isinstance(lane, int) else lane)
     return node("assume", x.type, (result,), KnownBits(x.low, x.high, x.zeros))
+
+
+def from_lane(x: Expr, lane: Expr) -> Expr:
+    """`x` as another lane has it. Each lane may name another, and all must be active."""
+    if not lane.deps & THREADS:
+        return read_lane(x, lane)
+    if x.bits > 32:
+        low, high = (a.resize(from_lane(a.resize(a.shift_right(x, n), "i32"), lane), "i64", False) for n in (0, 32))
+        result = a.binary("ori", low, a.binary("shli", high, 32))
+    else:
+        result = a.resize(call("amdgcn.ds.bpermute", "i32", a.mul(lane, 4), a.resize(x, "i32")), x.type)
+    return node("assume", x.type, (result,), KnownBits(x.low, x.high, x.zeros))
+
+
+def reads_other_lanes(x: Expr) -> bool:
+    return x.op == "call" and x.data.endswith(("readlane", "bpermute"))
 
 
 def at_most(x: Expr, high: int) -> Expr:

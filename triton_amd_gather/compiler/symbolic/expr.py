@@ -68,6 +68,7 @@ class Expr:
     load (args: address, mask): an index, undefined where masked; with an alignment as its data, a part of a tile,
     zero where masked; assume (KnownBits; args: x); hint (Hint; args: x, coordinate);
     hold (args: x; kept from a tile's issue until its use); running (args: x; its sum over the iterations so far);
+    lasting (args: a condition that holds for all full tiles);
     call (intrinsic name); vector; pointer (address space); opaque (args: a constant that LLVM must not see).
     """
 

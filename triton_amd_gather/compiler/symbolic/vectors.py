@@ -29,6 +29,8 @@ def step_in_group(x: Expr, along: Expr, size: int) -> int | None:
                 return 0 if y.args[1] is along and y.data.constant >= size else inner
             case _, _ if all(arg == 0 for arg in args):
                 return 0
+            case "load", [0, _]:  # Its value is used only where its mask holds.
+                return 0
             case "addi" | "subi", [int(a), int(b)]:
                 return a + b if y.op == "addi" else a - b
             case "muli", [int(a), 0] if y.args[1].op == "const":

@@ -53,6 +53,28 @@ def test_a_tile_that_fills_lds_is_still_prefetched():
     assert launch.lds_bytes == 64 * 512 * 2 and launch.loop.by_class["barrier"] >= 4
 
 
+@triton.jit
+def sparse(Q, Keys, Values, Slots, Out, length):
+    h, n, d = tl.arange(0, 16), tl.arange(0, 64), tl.arange(0, 512)
+    q, acc = tl.load(Q + h[:, None] * 512 + d[None, :]), tl.zeros([16, 512], tl.float32)
+    for start in range(0, length, 64):
+        slots = tl.load(Slots + start + n)
+        at, live = slots[:, None] * 512 + d[None, :], slots[:, None] >= 0
+        scores = tl.where(slots[None, :] >= 0, tl.dot(q, tl.load(Keys + at, live, 0.0).T), -9.0)
+        acc = tl.dot((scores - tl.max(scores, 1)[:, None]).to(tl.float16), tl.load(Values + at, live, 0.0), acc)
+    tl.store(Out + h[:, None] * 512 + d[None, :], acc)
+
+
+def test_no_small_buffer_keeps_a_tile_that_fills_lds_from_its_turn():
+    torch.manual_seed(0)
+    inputs = *(torch.randn(rows, 512).half() / 4 for rows in (16, 99, 99)), torch.randint(-9, 99, (192,))
+    stock, ours = torch.zeros(2, 16, 512)
+    with tag.simulate("gfx942", wave_order="skewed"):
+        sparse[(1,)](*inputs, stock, 192, gather_mode="off", num_stages=1)
+        kernel = sparse[(1,)](*inputs, ours, 192, gather_mode="auto", num_stages=1)
+    assert kernel.metadata.gather_forms == ["turns"] and torch.equal(ours, stock) and stock.any()
+
+
 def test_no_turn_moves_past_a_store():
     _, sites = run(64, [200], logs=True, gather_recipe=TURNS)
     assert [site.lowering for site in sites] == ["register"] * 2 and not any("turn" in site.reason for site in sites)

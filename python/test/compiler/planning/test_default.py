@@ -44,6 +44,17 @@ def test_a_recipe_can_name_a_tdm_scatter(gpu):
     assert_moved(gpu, run.kernel, "Out", kind="scatter")
 
 
+@pytest.mark.archs("gfx942")
+@pytest.mark.simulator_only
+def test_waves_per_eu_keeps_no_workgroup_of_ours_off_a_unit(gpu):
+    for mode in "off", "auto":
+        run = WORKLOADS["sparse"].run(gather_mode=mode, waves_per_eu=1, num_stages=1)
+        run.check()
+    assert_moved(gpu, run.kernel, "KV", "register")
+    stock, ours = (launch.model().resident for launch in gpu.sim.launches)
+    assert stock == 1 < ours
+
+
 def refusal_of(ours, stock, is_shallow=True, chip="full"):
     options = CompileOptions(targets.TARGETS["gfx950"], 4, 2, "auto", recipe=Recipe(chip=chip))
     refusal = check_compiled(ours, stock, is_shallow, options)

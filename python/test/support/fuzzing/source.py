@@ -110,8 +110,9 @@ class _Writer:
         inside += [*self.clobber("in loop", "at"), *steps]
         if spec.loop == "none":
             looped = ["at = 0", *inside]
-        elif spec.loop == "pages":
-            looped = [header[0], *_in([header[1], *_in([header[2], *inside])])]
+        elif spec.loop.endswith("pages"):
+            *outside, outer, inner, first, last = header
+            looped = [*outside, outer, *_in([inner, *_in([first, *inside]), last])]
         else:
             outside = [line for line in header if not line.startswith(" ")]
             own = [line.strip() for line in header if line.startswith(" ")]
@@ -131,6 +132,7 @@ class _Writer:
         """The loop's header, the first value of `at`, and what each iteration adds to it."""
         end, step = self.end, self.step
         count = f"tl.cdiv({end}, {step})"
+        pages = f"for t in range(tl.cdiv({end}, 2 * {step})):", "for u in range(2):"
         return {
             "offsets": ([f"for at in range(0, {end}, {step}):"], "0", step),
             "count": ([f"for t in range({count}):", f" at = t * {step}"], "0", step),
@@ -147,11 +149,9 @@ class _Writer:
             "counter": (["at = 0", f"for t in range({count}):", f" at += {step}"], "0", step),
             "loaded": ([f"for at in range(0, tl.load(Ends + part), {step}):"], "0", step),
             "split": ([f"for at in range(part % 2 * {step}, {end}, 2 * {step}):"], f"part % 2 * {step}", 2 * step),
-            "pages": (
-                [f"for t in range(tl.cdiv({end}, 2 * {step})):", "for u in range(2):", f"at = (2 * t + u) * {step}"],
-                "0",
-                step,
-            ),
+            "reduced": ([f"for at in range(0, tl.max(tl.minimum(tl.arange(0, 64) * 99, {end})), {step}):"], "0", step),
+            "pages": ([*pages, f"at = (2 * t + u) * {step}", "pass"], "0", step),
+            "walked pages": (["walked = 0", *pages, f"at = walked + u * {step}", f"walked += 2 * {step}"], "0", step),
             "none": ([], "0", 0),
         }[self.spec.loop]
 

@@ -43,7 +43,7 @@ class Spec:
     walk: str = one_of("columns", "rows")
     loop: str = one_of(
         "offsets", "count", "count", "from", "backward", "while", "wide", "staged", "unrolled", "counter", "loaded",
-        "split", "pages", "none", usually=3,
+        "reduced", "split", "pages", "walked pages", "none", usually=3,
     )  # fmt: skip
     around: str = one_of("nothing", "nested", "nested twice", "persistent", "flattened", "if", "return", usually=6)
     branch: str = one_of("none", "if", "else", "loaded", usually=10)
