@@ -178,13 +178,15 @@ def cold(launch: Launch, mode: str) -> float:
 
 def compile_times() -> Rows:
     yield "target", "stock, CPU seconds", "`auto`", "ratio", "largest ratio"
+    found: dict[str, list[tuple[float, float, str]]] = {arch: [] for arch in (*ARCHS, "all")}
     for arch in ARCHS:
-        times: dict[str, list[float]] = {}
         for name in (name for name in KERNELS if arch in CASES[name].archs and not name.endswith(SIZES)):
             launch = CASES[name](arch)
-            times[name] = [cold(launch, "off"), cold(launch, "auto")]
-        stock, ours = map(sum, zip(*times.values(), strict=True))
-        ratio, worst = max((auto / off, name) for name, (off, auto) in times.items())
+            found[arch].append((cold(launch, "off"), cold(launch, "auto"), name))
+        found["all"] += found[arch]
+    for arch, times in found.items():
+        stock, ours = (sum(each[n] for each in times) for n in (0, 1))
+        ratio, worst = max((auto / off, name) for off, auto, name in times)
         yield arch, f"{stock:.0f}", f"{ours:.0f}", f"{ours / stock:.2f}", f"{ratio:.1f}, `{worst}`"
 
 

@@ -268,9 +268,10 @@ def sum_layouts(kernel: Kernel) -> None:
 def laid_out_by_stock(kernel: Kernel) -> Module:
     """The source with its sums named, in the layouts that stock gives it."""
     assert kernel.unprepared
-    stock = replace(kernel, program=kernel.unprepared.copy(), metadata=dict(kernel.metadata))
-    _make_ttgir(stock, Part.MATRIX, Part.LAYOUTS, Part.LOOPS)
-    return stock.program.read()
+    if "ttg.target" not in kernel.unprepared.read().op.attributes:  # All candidates share it.
+        stock = replace(kernel, program=kernel.unprepared, metadata=dict(kernel.metadata))
+        _make_ttgir(stock, Part.MATRIX, Part.LAYOUTS, Part.LOOPS)
+    return kernel.unprepared.read()
 
 
 def direct_exchanges(kernel: Kernel) -> None:

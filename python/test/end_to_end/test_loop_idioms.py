@@ -194,3 +194,20 @@ def test_an_attention_goes_on_over_its_new_keys_and_loads_each_index_once_in_a_w
     compiled = run(gpu, cached_then_new, "Cache", inputs, (64, 128), 300, 200, 24)
     assert_moved(gpu, compiled, "New", "register" if gpu.arch == "gfx942" else None, but_for=64 * 128 * 2)
     assert len(compiled.metadata.gather_forms) == 2 and "ds_bpermute" in compiled.asm["amdgcn"]
+
+
+@triton.jit
+def scaled_blocks(X, Rows, Scales, W, Out, count):
+    m, k = tl.arange(0, 32), tl.arange(0, 64)
+    x, total = X + tl.load(Rows + m)[:, None] * 512 + k[None, :], tl.zeros((32, 32), tl.float32)
+    w = tl.load(W + k[:, None] * 32 + m[None, :])
+    for block in range(count):
+        total += tl.dot(tl.load(x + block * 64), w) * tl.load(Scales + block, mask=block != 2, other=0.0)
+    tl.store(Out + m[:, None] * 32 + m[None, :], total)
+
+
+@TARGETS
+def test_a_blocks_scale_is_loaded_an_iteration_ahead(gpu):
+    inputs = random(40, 512), row_numbers(32, 0, 40), random(7).float(), random(64, 32)
+    compiled = run(gpu, scaled_blocks, "X", inputs, (32, 32), 7)
+    assert "tt.load" not in compiled.asm["ttgir"].partition("scf.for")[2]

@@ -2,7 +2,6 @@
 
 import re
 import tempfile
-from pathlib import Path
 from typing import Any
 
 from triton._C.libtriton import ir
@@ -31,10 +30,10 @@ def _with_warp(layout: re.Match[str]) -> str:
 
 
 def from_text(text: str, context: Any) -> TritonModule:
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "module.mlir")
-        path.write_text(_ONE_WAVE.sub(_with_warp, text), encoding="utf-8")
-        module = ir.parse_mlir_module(str(path), context)
+    with tempfile.NamedTemporaryFile("w", encoding="utf-8", suffix=".mlir") as file:
+        file.write(_ONE_WAVE.sub(_with_warp, text))
+        file.flush()
+        module = ir.parse_mlir_module(file.name, context)
     module.context = context
     return module
 

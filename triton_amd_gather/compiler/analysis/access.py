@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from ..ir import Op, Value, bit_width, element_type, pointee, shape_of
-from ..ir.views import Access, Atomic, Constant, Load
+from ..ir.views import Access, Atomic, Load
 from ..symbolic import algebra as a
 from ..symbolic.bounds import Window, share_loads, window
 from ..symbolic.expr import COLUMNS, ITERATIONS, ROWS, Expr, trailing_zeros, walk
@@ -13,7 +13,7 @@ from ..symbolic.linear import base_and_offset, is_small
 from ..symbolic.vectors import group_start, step_in_group
 from .effects import is_volatile
 from .repeats import find_repeats
-from .tracing import REREADS, Read, Tracer, UntraceableError, before_conversions, loaded_by
+from .tracing import REREADS, Read, Tracer, UntraceableError, loaded_by, nonzero_other
 
 
 @dataclass(frozen=True)
@@ -145,12 +145,6 @@ def recognize(op: Op, tracer: Tracer, ranks: tuple[int, ...] = (2,)) -> RowAcces
 def _is_stale(source: Op, gather: Op, tracer: Tracer) -> bool:
     """Whether memory may change between a load and the op that would read it again."""
     return tracer.effects.written_between(source, gather)
-
-
-def nonzero_other(op: Op) -> Value | None:
-    other = load.other if (load := Load.of(op)) else None
-    constant = Constant.of(before_conversions(other).op) if other else None
-    return None if constant and constant.is_zero else other
 
 
 def _by_rows(op: Op, tracer: Tracer, other: Value | None, streaming: bool) -> RowAccess:

@@ -6,7 +6,7 @@ import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from ..ir import Block, Op, Value, element_type, pointee, shape_of
+from ..ir import Block, Op, Value, bit_width, element_type, pointee, shape_of
 from ..ir.views import Access, Constant, For, Load, hints
 from ..symbolic import algebra as a
 from ..symbolic.expr import (
@@ -192,19 +192,20 @@ class Tracer:
             case "tt.make_range":
                 return a.add(at[0], op.integer("start"))
             case "tt.load" if at or value.block not in self.visible:
-                return self._load(op, at)
+                return self.loaded(op, at)
             case "scf.if" if at or value.block not in self.visible:
                 return a.select(self.element(operands[0]), *(self.element(x, at) for x in sources(value)))
         source_at = _source_coordinates(op, at)
         return self.element(operands[0], source_at)
 
-    def _load(self, op: Op, at: Coordinates) -> Expr:
+    def loaded(self, op: Op, at: Coordinates = ()) -> Expr:
+        """The bits of an element that `op` loads."""
         inside = self.anchor in op.ancestors()
         if is_volatile(op) or (not inside and self.effects.written_between(op, self.anchor)):
             raise UntraceableError("a load that cannot be repeated")
         if inside and self.overtaken_by(op):
             raise UntraceableError("a load that a store in the loop may alias")
-        read, type = self.read(op, at), scalar_type(op.result.type)
+        read, type = self.read(op, at), f"i{bit_width(op.result.type)}"
         runs = a.TRUE
         if inside:
             moves = (read.address.deps | read.mask.deps) & ITERATIONS
@@ -212,7 +213,7 @@ class Tracer:
         loaded = a.load(type, a.given(read.address, read.mask), a.all_of(read.mask, runs))
         if _chain_length(loaded) > _LONGEST_CHAIN:
             raise UntraceableError(f"a chain of more than {_LONGEST_CHAIN} dependent loads")
-        other = Load(op).other
+        other = nonzero_other(op)
         return a.select(read.mask, loaded, self.element(other, at) if other else 0)
 
     def _argument(self, value: Value, at: Coordinates) -> Expr:
@@ -304,6 +305,12 @@ def loaded_by(value: Value) -> Op | None:
     """The load that gives `value`, in whatever layout."""
     load = Load.of(before_conversions(value).op)
     return load.op if load else None
+
+
+def nonzero_other(op: Op) -> Value | None:
+    other = load.other if (load := Load.of(op)) else None
+    constant = Constant.of(before_conversions(other).op) if other else None
+    return None if constant and constant.is_zero else other
 
 
 def before_conversions(value: Value) -> Value:

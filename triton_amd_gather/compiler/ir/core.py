@@ -47,12 +47,6 @@ class Block:
         self.ops.append(op)
         return op
 
-    def walk(self) -> Iterator[Op]:
-        for op in self.ops:
-            yield op
-            if op.regions:
-                yield from op.nested()
-
 
 @dataclass(eq=False, repr=False)
 class Op:
@@ -107,7 +101,10 @@ class Op:
         """The ops inside this one, in program order."""
         for region in self.regions:
             for block in region:
-                yield from block.walk()
+                for op in block.ops:
+                    yield op
+                    if op.regions:
+                        yield from op.nested()
 
     def ancestors(self) -> Iterator[Op]:
         """The ops around this one, innermost first."""

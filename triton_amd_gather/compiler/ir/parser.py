@@ -2,6 +2,7 @@
 
 import re
 from collections import ChainMap
+from functools import lru_cache
 
 from .core import UNKNOWN_LOCATION, Block, Module, Op, Value
 from .syntax import STRING, closing, parse_dictionary, split_list
@@ -25,6 +26,12 @@ def _split_location(text: str) -> tuple[str, str]:
         if token[0] == " loc(":
             return text[: token.start()], text[token.start() + 1 :]
     return text, UNKNOWN_LOCATION
+
+
+@lru_cache(maxsize=1024)
+def _result_types(signature: str) -> tuple[str, ...]:
+    types = signature[closing(signature, 2) + len(" -> ") :]
+    return split_list(types[1:-1]) if types.startswith("(") else (types,)
 
 
 class _Parser:
@@ -75,9 +82,8 @@ class _Parser:
             end = closing(rest, 0)
             op.attributes, rest = parse_dictionary(rest[1 : end - 1]), rest[end + 1 :]
         signature, op.loc = _split_location(rest)
-        types = signature[closing(signature, 2) + len(" -> ") :]
         names = [name for group in split_list(head[1] or "") for name in self.result_names(group)]
-        for name, type in zip(names, split_list(types[1:-1]) if types.startswith("(") else [types], strict=True):
+        for name, type in zip(names, _result_types(signature), strict=True):
             self.values[name] = op.add_result(type)
         return op
 

@@ -63,6 +63,8 @@ class Body:
             self.slices = cut_dot(next(Dot.inside(self.ring.loop)), count)
         for x, lead in ((s.expr, s.lead) for s in self.pipeline.staged if s.expr.op == "running"):
             self.at_hand[x, lead] = self.tile(lead).add_up(x, self.at_hand[x, lead - 1])
+        for op, bits in self.ring.scalars:
+            op.operands = [self.tile(0).value(bits)]
         for step in self.pipeline.schedule.steps:
             getattr(self, step.phase.name.lower())(step)
         self.close()

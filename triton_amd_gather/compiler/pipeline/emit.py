@@ -156,12 +156,21 @@ class Scope:
                 case code.If(condition, then, otherwise) if condition.op == "const":
                     self.run(then if condition.data else otherwise)
                 case code.If(condition, then, otherwise):
-                    if condition.deps & THREADS:  # A lane that skips the branch could not be read in it.
-                        for x in filter(code.reads_other_lanes, walk(code.expressions([statement]))):
-                            self.value(x)
+                    if condition.deps & THREADS:
+                        self.before_lanes_part(statement)
                     self.nest("scf.if", [self.value(condition)], None, then, otherwise)
                 case code.Repeat(counter, body):
                     self.nest("scf.for", [self.value(a.const(n)) for n in (0, counter.high + 1, 1)], counter, body)
+
+    def before_lanes_part(self, branch: code.If) -> None:
+        """Compute what needs all lanes, and what they share.
+
+        LLVM would merge a shared value of the branch with a later copy of it, and then take it to differ by lane.
+        """
+        args = (x for call in branch.then if isinstance(call, code.Call) for x in call.args)
+        shared = [x for x in args if not x.deps & (THREADS | STEPS)]
+        for x in (*filter(code.reads_other_lanes, walk(code.expressions([branch]))), *shared):
+            self.value(x)
 
     def write(self, data: Value, address: Expr) -> None:
         operands = [data, self.value(code.pointer(address, 3))]

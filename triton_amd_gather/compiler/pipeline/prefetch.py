@@ -36,7 +36,9 @@ class Staged:
         return not self.expr.data and not any(x.op in ("load", "running") for x in walk(self.expr.args, ITERATIONS))
 
 
-def stage(issue: Iterable[Expr], finishes: Sequence[Sequence[Expr]], distance: int, shown_ahead: int) -> list[Staged]:
+def stage(
+    issue: Iterable[Expr], finishes: Sequence[Sequence[Expr]], scalars: Iterable[Expr], distance: int, shown_ahead: int
+) -> list[Staged]:
     """The values that are computed before their use, operands first. Tiles are issued and finished this many ahead.
 
     `finishes` has an entry for each turn. A turn's rows are loaded in the turn before, and all indices in the first.
@@ -47,6 +49,8 @@ def stage(issue: Iterable[Expr], finishes: Sequence[Sequence[Expr]], distance: i
         needed_in = dict.fromkeys(walk(finish, ITERATIONS), turn) | needed_in
         for x in finish:
             uses.setdefault(x, set()).add(shown_ahead)
+    for x in scalars:
+        uses.setdefault(x, set()).add(0)
     staged = []
     for x in reversed(list(walk(uses, ITERATIONS))):
         leads = uses[x]

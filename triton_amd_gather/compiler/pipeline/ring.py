@@ -30,12 +30,14 @@ def build_ring(ring: Ring, options: CompileOptions, module: Module) -> list[tupl
     buffers, addresses = zip(*allocated, strict=True)
     inner = {} if ring.form.distance else {lds.address_in_body(n): x.data.value for n, x in enumerate(addresses)}
     addresses = tuple(inner) or addresses
+    for op, _ in ring.scalars:  # The body gives it its operand.
+        op.name, op.operands, op.attributes, op.properties = "arith.bitcast", [], {}, {}
     work = lower_ring(ring, options, addresses)
     schedule = choose_schedule(ring.form, work)
     verify_schedule(schedule)
     issue = [*work.issue, *work.late_issue]
     finishes = [list(expressions(finish)) for finish in work.finishes]
-    staged = stage(expressions(issue), finishes, schedule.distance, schedule.shown_ahead)
+    staged = stage(expressions(issue), finishes, [x for _, x in ring.scalars], schedule.distance, schedule.shown_ahead)
     pipeline = Pipeline(
         module, ring, work, schedule, staged, buffers, [home.ops * bool(inner) for home in homes], before
     )

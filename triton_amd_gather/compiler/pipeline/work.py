@@ -74,7 +74,9 @@ def lower_ring(ring: Ring, options: CompileOptions, addresses: Sequence[Expr]) -
     # Behind a tile that reaches the limit in flight, an index load would stall its wave until rows arrive. Ahead of
     # copies that LLVM cannot count, the move to the last index's register would wait for all of them.
     fills_queue = sum(copy.layout.data_bytes for copy in ring.copies) >= options.target.in_flight
-    indices_first = in_order and bool(fetching) and ring.form.distance + (fills_queue and is_countable) > 1
+    indices_first = (
+        in_order and bool(fetching or ring.scalars) and ring.form.distance + (fills_queue and is_countable) > 1
+    )
     is_straight = is_countable and (bool(own_loads) or indices_first or ring.unmasked is None)
     short = transfers = lowered(ring.copies, tracer.live if is_straight else a.TRUE)
     pairs = list(zip(ring.copies, transfers, strict=True))

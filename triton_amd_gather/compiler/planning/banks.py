@@ -76,6 +76,7 @@ def _orders(
     return iter(found)
 
 
+@lru_cache(maxsize=256)
 def conflicts(layout: TileLayout, readers: tuple[Reader, ...], target: Target) -> int:
     """Extra cycles in the first phase of each reader's first read. The layouts are regular, so the rest are alike."""
     extra = 0

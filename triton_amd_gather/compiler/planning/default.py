@@ -154,7 +154,7 @@ def check_ring(ring: Ring, needs: LoopNeeds, stages: int, options: CompileOption
         return _CROWDED if options.recipe.chip in ("full", "crowded") and is_exact and may_be_short else None
     if any(shape_of(dot.a.type)[-1] < _LEAST_DEPTH for dot in needs.dots):
         return Refusal(f"a dot sums fewer than {_LEAST_DEPTH} terms, which leaves too little work to overlap; {_TRY}")
-    if needs.is_staged and (registers := needs.registers(ring)) > _SPILLS * (most := most_registers(options)):
+    if (registers := needs.registers(ring)) > _SPILLS * (most := most_registers(options)):
         return Refusal(f"the loop would need about {registers:.0f} VGPRs, and spill all beyond {most}; {_TRY}")
     if options.target.has_tdm or stages < 2 or not needs.is_plain_gemm:
         return None

@@ -7,7 +7,7 @@ from ..analysis.access import RowAccess
 from ..analysis.consumers import computation, first_operands, is_elementwise, only_rearranges
 from ..analysis.effects import orders_loads
 from ..ir import Module, Op, shape_of
-from ..ir.encodings import OperandEncoding, encoding_of
+from ..ir.encodings import MatrixEncoding, OperandEncoding, encoding_of
 from ..ir.views import Constant, Dot
 from ..targets import SIMDS
 from .engine import CompileOptions
@@ -70,11 +70,13 @@ def ping_pong_slices(
             is_local = op.name in _ADDRESSING or (is_elementwise(op) and not only_rearranges(op))
             if not is_local or any(x.op in own - {dot.op} for x in op.operands):
                 return 0
-    counts = []
+    counts, product = [], encoding_of(dot.op.result, module)
     for operand in dot.a, dot.b:
-        if not isinstance(layout := encoding_of(operand, module), OperandEncoding):
+        layout = encoding_of(operand, module)
+        if not isinstance(layout, OperandEncoding) or not isinstance(product, MatrixEncoding):
             return 0
-        instruction, length = layout.parent.instruction, shape_of(operand.type)[1 - layout.side]
+        # The product's layout counts elements. That of a packed operand may count its bytes.
+        instruction, length = product.instruction, shape_of(operand.type)[1 - layout.side]
         packing = 2 if dot.is_packed(layout.side) else 1
         run = layout.k_width * options.target.wave_size // instruction[layout.side]
         counts.append(length // max(instruction[2] // packing, run))

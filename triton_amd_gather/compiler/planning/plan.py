@@ -73,6 +73,8 @@ class Ring:
     """For how many tiles the bounds hold that are marked as `lasting` in the copies' masks."""
     may_be_empty: bool = False
     """Whether workgroups may come to the loop with nothing to do. A branch then spares them its first copies."""
+    scalars: tuple[tuple[Op, Expr], ...] = ()
+    """Loads of one number, such as a block's scale, that are made an iteration ahead. Each comes with its bits."""
     first_reads: tuple[Value, ...] = ()
     """Operands that are read from LDS before the next copies are issued, which hides the latency of the reads."""
 

@@ -1,15 +1,17 @@
 """Plans one loop's ring: its form, and what else the loop can gain from it."""
 
-from collections.abc import Iterable, Sequence
+import contextlib
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from ..analysis.access import Refusal
 from ..analysis.consumers import first_operands, still_needed, wave_bytes
 from ..analysis.full_tiles import find_full_tiles
-from ..analysis.tracing import Tracer
+from ..analysis.tracing import Tracer, UntraceableError
 from ..ir import Module, Op, Value, shape_of
 from ..ir.views import For, Load, returns_early
 from ..recipe import DEEPEST
+from ..symbolic.expr import Expr
 from ..targets import SIMDS
 from . import default
 from .copies import Candidate, lay_out, most_in_flight
@@ -83,11 +85,14 @@ def _as_staged(rings: Sequence[Ring], needs: LoopNeeds, stages: int) -> Ring:
     return max(plain or rings[:1], key=lambda r: (r.depth > 1, r.form.distance > 0, r.is_padded, r.depth))
 
 
+def _kept_loads(ring: Ring) -> list[Op]:
+    needed = still_needed(ring.loop, ring.accesses) - ring.replaced
+    return [op for op in ring.loop.body.ops if op in needed and Load.of(op)]
+
+
 def vector_loads(ring: Ring) -> list[Op]:
     """The loads of one row or column that the body still makes, such as of scales, or of indices for a mask."""
-    needed = still_needed(ring.loop, ring.accesses)
-    loads = (op for op in ring.loop.body.ops if op in needed and Load.of(op))
-    return [op for op in loads if op not in ring.replaced and sum(n > 1 for n in shape_of(op.result.type)) == 1]
+    return [op for op in _kept_loads(ring) if sum(n > 1 for n in shape_of(op.result.type)) == 1]
 
 
 def with_vectors(ring: Ring, vectors: Iterable[Candidate], options: CompileOptions, budget: int) -> Ring:
@@ -118,8 +123,16 @@ def completed(ring: Ring, module: Module, options: CompileOptions) -> Ring:
         unmasked=plan_unmasked(ring.copies, ring.tracer),
         full_tiles=full,
         may_be_empty=ring.tracer.trips.low < 1 and not has_work,
+        scalars=tuple(_scalars(ring)),
         first_reads=_first_reads(ring, module, options),
     )
+
+
+def _scalars(ring: Ring) -> Iterator[tuple[Op, Expr]]:
+    for op in _kept_loads(ring):
+        if op.result.type in ("f16", "bf16", "f32", "i8", "i16", "i32", "i64"):
+            with contextlib.suppress(UntraceableError):
+                yield op, ring.tracer.loaded(op)
 
 
 def _first_reads(ring: Ring, module: Module, options: CompileOptions) -> tuple[Value, ...]:

@@ -52,18 +52,29 @@ def scaled_rows(A, As, B, Bs, Rows, Out, K, LEFT: tl.constexpr, RIGHT: tl.conste
 SCALED = itertools.product(("e4m3", "e2m1"), ("e2m1", "e4m3"), (True, False), ("early ping-pong", "ping-pong"))
 
 
-@pytest.mark.archs("gfx950", "gfx1250")
-@pytest.mark.parametrize(
-    "left, right, is_scaled, form", [pytest.param(*x, marks=[pytest.mark.slow] * bool(n)) for n, x in enumerate(SCALED)]
-)
-def test_a_scaled_dot_is_cut_with_its_scales(gpu, left, right, is_scaled, form):
+def scaled_as_by_stock(left, right, is_scaled, form, step):
     torch.manual_seed(0)
     a, b = (torch.randint(0, 120, (128, 768), dtype=torch.uint8) for _ in "ab")
     a_scales, b_scales = (torch.randint(120, 128, (128, 768), dtype=torch.uint8) for _ in "ab")
     given = a, a_scales if is_scaled else None, b, b_scales, torch.randperm(128).int()
     stock, ours = torch.zeros(64, 128), torch.zeros(64, 128)
-    launch = functools.partial(scaled_rows[(1,)], *given, K=768, LEFT=left, RIGHT=right, BK=256, num_warps=8)
+    launch = functools.partial(scaled_rows[(1,)], *given, K=768, LEFT=left, RIGHT=right, BK=step, num_warps=8)
     launch(stock, gather_mode="off", num_stages=1)
     kernel = launch(ours, gather_mode="auto", gather_recipe=str(Recipe(form=form)))
     assert torch.equal(ours, stock) and kernel.metadata.gather_forms == [form]
+
+
+@pytest.mark.archs("gfx950", "gfx1250")
+@pytest.mark.parametrize(
+    "left, right, is_scaled, form", [pytest.param(*x, marks=[pytest.mark.slow] * bool(n)) for n, x in enumerate(SCALED)]
+)
+def test_a_scaled_dot_is_cut_with_its_scales(gpu, left, right, is_scaled, form):
+    scaled_as_by_stock(left, right, is_scaled, form, 256)
     assert gpu.sim.launches[-1].loop.by_opcode["s_setprio"] == 4
+
+
+@pytest.mark.slow
+@pytest.mark.archs("gfx1250")
+def test_packed_operands_are_not_cut_inside_an_instruction(gpu):
+    scaled_as_by_stock("e2m1", "e2m1", True, "ping-pong", 128)
+    assert gpu.sim.launches[-1].loop.by_opcode["s_setprio"] == 2

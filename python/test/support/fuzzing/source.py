@@ -370,6 +370,10 @@ class _Writer:
                 f"y = (x.to(tl.float32) * scale{self.by_column}).to(tl.float16)",
             ],
             "row scale": [f"y = (x.to(tl.float32) * tl.load(Scale + at + rm){self.by_row}).to(tl.float16)"],
+            "block scale": [
+                f"scale = tl.load(Scale + at{', mask=at % 3 != 1, other=0.0' * (spec.seed % 2)})",
+                "y = (x.to(tl.float32) * scale).to(tl.float16)",
+            ],
         }[spec.convert]
         if spec.use == "softmax" and spec.rough:
             lines += self.softmax()

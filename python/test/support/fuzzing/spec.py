@@ -83,7 +83,7 @@ class Spec:
     hint: str = one_of("none", ".cg", ".ca", "evict_first", "evict_last", "volatile", usually=20)
 
     partner: str = one_of("in loop", "masked", "before loop", "gathered", "descriptor", usually=2)
-    convert: str = one_of("none", "cast", "scale", "row scale", "masked scale", usually=3)
+    convert: str = one_of("none", "cast", "scale", "row scale", "masked scale", "block scale", usually=3)
     epilogue: str = one_of("dense", "same mask", "other mask", "scatter", "reduced", usually=2)
     clobber: str = one_of("nothing", "table", "index", usually=8)
     clobber_at: str = one_of("in loop", "start", "before loop", "after loop")
