@@ -39,7 +39,8 @@ class LoadToLds(Engine):
     @classmethod
     def offer(cls, access: RowAccess, options: CompileOptions) -> LoadToLds | Refusal:
         sizes, tile_bytes = options.target.lane_bytes, access.rows * access.row_bytes
-        if refusal := access.check_contiguous():
+        is_list_of_words = access.is_vector and access.element_bytes >= sizes[-1]
+        if not is_list_of_words and (refusal := access.check_contiguous()):
             return refusal
         widest = widest_vector(access, options.target.aligns_loads_to_lds)
         if legal := [size for size in sizes if size <= widest]:

@@ -74,9 +74,8 @@ def lower_ring(ring: Ring, options: CompileOptions, addresses: Sequence[Expr]) -
     # Behind a tile that reaches the limit in flight, an index load would stall its wave until rows arrive. Ahead of
     # copies that LLVM cannot count, the move to the last index's register would wait for all of them.
     fills_queue = sum(copy.layout.data_bytes for copy in ring.copies) >= options.target.in_flight
-    indices_first = (
-        in_order and bool(fetching or ring.scalars) and ring.form.distance + (fills_queue and is_countable) > 1
-    )
+    has_indices = in_order and bool(fetching or ring.scalars)
+    indices_first = has_indices and ring.form.distance + (fills_queue and is_countable) > 1
     is_straight = is_countable and (bool(own_loads) or indices_first or ring.unmasked is None)
     short = transfers = lowered(ring.copies, tracer.live if is_straight else a.TRUE)
     pairs = list(zip(ring.copies, transfers, strict=True))
@@ -90,7 +89,7 @@ def lower_ring(ring: Ring, options: CompileOptions, addresses: Sequence[Expr]) -
             counts[transfer.counter] += min(transfer.count, other.count)
 
     def in_the_loop(part: slice) -> list[Statement]:
-        issue, unmasked = _issued(transfers[part]), _issued(short[part])
+        issue, unmasked = (_issued(each[part], indices_first) for each in (transfers, short))
         if is_straight:
             return [If(IS_FULL, unmasked, issue)] if is_split else issue
         if ring.unmasked or has_fixed_guards(unmasked):
@@ -124,7 +123,13 @@ def _within_the_limit(ring: Ring, options: CompileOptions) -> int | None:
     return next((n for n, size in enumerate(sizes) if n and size > options.target.in_flight), None)
 
 
-def _issued(transfers: Sequence[Transfer]) -> list[Statement]:
-    """On gfx9 those behind a branch go last. LLVM would repeat a load between two branches for each side's lanes."""
-    ordered = sorted(transfers, key=lambda transfer: transfer.counter == "vector" and isinstance(transfer.issue[0], If))
-    return [statement for transfer in ordered for statement in transfer.issue]
+def _issued(transfers: Sequence[Transfer], follow_indices: bool = False) -> list[Statement]:
+    """On gfx9 those behind a branch stay together. LLVM would repeat a load between two for each side's lanes.
+
+    It does not count them, so its wait for an index also takes as many of the next copies. Those should be the small ones.
+    """
+
+    def has_branch(transfer: Transfer) -> bool:
+        return transfer.counter == "vector" and isinstance(transfer.issue[0], If)
+
+    return [x for transfer in sorted(transfers, key=has_branch, reverse=follow_indices) for x in transfer.issue]

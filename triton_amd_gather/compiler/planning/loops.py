@@ -57,14 +57,16 @@ def plan_loop(function: Function, loop: Op, gathers: list[Op]) -> Ring | None:
         refusal = ring or function.too_large(sum(tile.bytes for tile in own))
         function.refusals |= {tile.access.op: refusal for tile in own}
         return None
-    vectors = (function.candidate(op, tracer, ranks=(1, 2)) for op in vector_loads(ring))
-    ring = with_vectors(ring, (v for v in vectors if isinstance(v, Candidate)), options, budget)
+    offers = (function.candidate(op, tracer, ranks=(1, 2)) for op in vector_loads(ring))
+    vectors = [offer for offer in offers if isinstance(offer, Candidate)]
+    no_dma = refusals | {vector.access.op: vector.no_dma for vector in vectors}
+    ring = with_vectors(ring, vectors, options, budget)
     for copy in ring.copies:
         lead = ring.form.distance if copy.engine.is_dma else 1
         ahead = f"{lead} tile{'s' * (lead > 1)} ahead" if lead else "its indices ahead"
         how = f"{copy.engine}, {ahead} in a ring of {ring.depth}{', in a ping-pong' * bool(ring.form.slices)}"
         how += f", in turn {ring.turn_of(copy) + 1} of {len(ring.turns)}" * bool(ring.turns)
-        if why := refusals.get(copy.access.op):
+        if why := no_dma.get(copy.access.op):
             how += f"; no DMA, as {why.reason}"
         if tracer.disjoint:
             how += "; a launch in which the loop's stores may alias its loads gets no prefetch"
