@@ -34,8 +34,14 @@ def split_off_full_tiles(ring: Ring, work: Work, before: Scope, body: Body) -> l
         lead = max(staged.lead for staged in body.pipeline.staged if staged.expr.op == "load" and staged.expr.data)
         ahead = a.binary("maxsi", a.sub(tiles, lead), 0)
         count = a.binary("minsi", count, a.select(a.compare("slt", tiles, tracer.trips), ahead, tiles))
-    start, end, step = map(tracer.element, For(loop).bounds)
-    middle = before.value(a.select(a.compare("slt", count, tracer.trips), a.add(start, a.mul(count, step)), end))
+    start, end, step = For(loop).bounds
+    has_rest, builder = a.compare("slt", count, tracer.trips), before.builder
+    # Triton works out the counter's alignment from these ops, and from that the width of the body's loads and stores.
+    skipped = builder.value("arith.muli", [before.value(a.select(has_rest, count, 0)), step], start.type)
+    middle = builder.value("arith.addi", [start, skipped], start.type)
+    ends = [
+        builder.value("arith.select", [before.value(has_rest), *x], start.type) for x in ((middle, end), (end, start))
+    ]
 
     values: dict[Value, Value] = {}
     main = loop.clone(values)
@@ -47,7 +53,7 @@ def split_off_full_tiles(ring: Ring, work: Work, before: Scope, body: Body) -> l
     main.replace_uses(always)
     for op in () if needs_fills else body.fills:
         twin[op].replace_with([])
-    main.operands[1] = loop.operands[0] = middle
+    loop.operands[0], (main.operands[1], loop.operands[1]) = middle, ends
     loop.operands[3:] = main.results
     return [main, loop]
 

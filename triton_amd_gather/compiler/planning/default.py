@@ -207,8 +207,7 @@ def check_compiled(
         )
     # With only one tile in flight, the loop relies on other workgroups to hide its stalls.
     theirs = resident(stock.lds_bytes, stock.vgprs, options) if stock else resident(0, _LEAN * ours.vgprs, options)
-    lds_bytes = 0 if options.recipe.chip == "idle" else ours.lds_bytes
-    if is_shallow and resident(lds_bytes, ours.vgprs, options) == 1 < theirs:
+    if is_shallow and options.recipe.chip != "idle" and resident(ours.lds_bytes, ours.vgprs, options) == 1 < theirs:
         return Refusal(
             f"with {ours.vgprs} VGPRs and {ours.lds_bytes} bytes of LDS, a compute unit would hold 1 of its "
             f"workgroups, against {theirs}; use a smaller tile"

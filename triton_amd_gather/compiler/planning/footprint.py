@@ -105,8 +105,8 @@ class LoopNeeds:
         computed = [x for x in exchanged if isinstance(encoding_of(x, module), BlockedEncoding)]
         self._body = sum(map(registers, kept)) + _TEMPORARIES * 64 / options.target.wave_size
         self._body += max(map(registers, products), default=0) + 2 * max(map(registers, computed), default=0)
-        if self.dots:  # a product's copy, and its addresses
-            self._body += sum(2 * registers(store.tile) for store in Store.inside(loop))
+        if self.dots:  # a copy of a product that is stored
+            self._body += sum(registers(store.tile) for store in Store.inside(loop))
         if len(self.dots) > 1:  # a softmax keeps a share of its intermediate results alive
             results = (op.results[0] for op in needed if is_elementwise(op) and op.name not in _FREE)
             elements = sum(registers(x) * 32 / bit_width(x.type) for x in results if shape_of(x.type))

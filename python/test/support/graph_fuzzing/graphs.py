@@ -179,6 +179,8 @@ class _Builder:
             "index_put{}(({},), y)": "distinct index",
         }
         way, dtype = self.rng.choice(list(ways)), self.any_type(self.dtype)
+        if self.graph.autocast and "copy" in way and dtype != torch.float32:  # Eager refuses the other 16-bit type.
+            dtype = self.dtype
         self.cast("y", dtype)
         dest, in_place = self.input("dest", "values", (2 * ROWS, n), dtype), not self.graph.trains
         in_place &= self.rng.random() < 0.7
