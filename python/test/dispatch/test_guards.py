@@ -149,7 +149,7 @@ def test_a_loop_is_ours_whatever_the_recipe_if_stocks_kernel_does_not_fit(gpu):
 
 
 @triton.jit
-def columns_in_pages(X, Pages, W, Y, n, page):
+def columns_in_pages(X, Pages, W, Y, n, page, DECAYS: tl.constexpr = False):
     """X is [pages, 32, page], so that its columns are contiguous only if `page` is known."""
     m, total = tl.arange(0, 32), tl.zeros((32, 32), tl.float32)
     for start in range(0, n, 32):
@@ -157,7 +157,17 @@ def columns_in_pages(X, Pages, W, Y, n, page):
         pages = tl.load(Pages + k // page, mask=k < n, other=0)
         x = tl.load(X + (pages * 32 * page + k % page)[None, :] + m[:, None] * page, mask=k[None, :] < n, other=0.0)
         total = tl.dot(x, tl.load(W + k[:, None] * 32 + m[None, :]), total)
-    tl.store(Y + m[:, None] * 32 + m[None, :], total)
+    tl.store(Y + m[:, None] * 32 + m[None, :], total * tl.exp(-page.to(tl.float32)) if DECAYS else total)
+
+
+@pytest.mark.slow
+@pytest.mark.archs("gfx950")
+def test_a_function_of_a_pages_size_keeps_stocks_bits(gpu):
+    _, _, w, _ = gemm_inputs(gpu, 32)
+    x, pages, results = on(gpu, whole_numbers(9, 32, 8), row_numbers(25, 0, 9), torch.zeros(2, 32, 32))
+    for mode, y in zip(("off", "auto"), results, strict=True):
+        columns_in_pages[(1,)](x, pages, w, y, 123, 8, True, gather_mode=mode)
+    assert results.any() and torch.equal(*results)
 
 
 @pytest.mark.archs("gfx950")

@@ -1,5 +1,7 @@
 """Loops that a step of `prepare/` brings into a form that a ring can take. Each gives stock's bits."""
 
+import re
+
 import pytest
 import torch
 import triton
@@ -211,3 +213,22 @@ def test_a_blocks_scale_is_loaded_an_iteration_ahead(gpu):
     inputs = random(40, 512), row_numbers(32, 0, 40), random(7).float(), random(64, 32)
     compiled = run(gpu, scaled_blocks, "X", inputs, (32, 32), 7)
     assert "tt.load" not in compiled.asm["ttgir"].partition("scf.for")[2]
+
+
+@triton.jit
+def scores_of_all_keys(Q, Keys, Slots, Out, count):
+    r, d = tl.arange(0, 64), tl.arange(0, 64)
+    q = tl.load(Q + r[:, None] * 64 + d[None, :])
+    for start in range(0, count, 64):
+        is_key = start + r < count
+        slots = tl.load(Slots + start + r, mask=is_key, other=0)
+        scores = tl.dot(q, tl.load(Keys + slots[None, :] * 64 + d[:, None], mask=is_key[None, :], other=0.0))
+        tl.store(Out + r[:, None] * 256 + (start + r)[None, :], tl.where(is_key[None, :], scores, -1.0))
+
+
+@TARGETS
+def test_the_last_tiles_are_stored_as_widely_as_the_full_ones(gpu):
+    inputs = random(64, 64), random(40, 64), row_numbers(200, 0, 40)
+    compiled = run(gpu, scores_of_all_keys, "Keys", inputs, (64, 256), 200)
+    assert compiled.asm["ttgir"].count("scf.for") == 2
+    assert set(re.findall(r"buffer_store_(\w+)", compiled.asm["amdgcn"])) in ({"dwordx4"}, {"b128"})

@@ -45,6 +45,11 @@ def is_volatile(op: Op) -> bool:
     return (load := Load.of(op)) is not None and load.is_volatile
 
 
+def is_seen(op: Op) -> bool:
+    """Whether it matters how often `op` runs, although it writes nothing."""
+    return op.name in ("tt.assert", "tt.print") or is_volatile(op)
+
+
 class Effects:
     def __init__(self, function: Op) -> None:
         self.function = function

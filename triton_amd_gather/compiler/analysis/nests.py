@@ -2,7 +2,7 @@
 
 from ..ir import Op, Value, shape_of
 from ..ir.views import Constant, Dot, For, Load
-from .effects import is_volatile, may_write
+from .effects import is_seen, may_write
 
 _MOST_PARTS = 256
 """With no more inner iterations than this, their product with the outer ones could only wrap after 2**23 pages."""
@@ -18,7 +18,7 @@ def is_page_walk(outer: Op) -> bool:
     handed = {value: last for value, last in zip(loop.carried, loop.yielded, strict=True) if value not in steps}
     is_light = all(not op.regions and not Dot.of(op) and not _loads_a_tile(op) for op in outer.body.ops[:place])
     is_light &= all(op.name in _STEPPING and op.operands[0] in steps for op in outer.body.ops[place + 1 : -1])
-    is_pure = not any(may_write(op) or is_volatile(op) for op in outer.nested())
+    is_pure = not any(may_write(op) or is_seen(op) for op in outer.nested())
     passes_on = inner.op.results == list(handed.values()) and inner.initial == list(handed)
     is_private = all(users.get(value) == [inner.op] for value in handed)
     is_alike = inner.counter.type == loop.counter.type and not inner.is_unsigned

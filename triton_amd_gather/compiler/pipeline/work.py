@@ -126,7 +126,7 @@ def _within_the_limit(ring: Ring, options: CompileOptions) -> int | None:
 def _issued(transfers: Sequence[Transfer], follow_indices: bool = False) -> list[Statement]:
     """On gfx9 those behind a branch stay together. LLVM would repeat a load between two for each side's lanes.
 
-    It does not count them, so its wait for an index also takes as many of the next copies. Those should be the small ones.
+    It does not count them, so its wait for an index also takes as many of the next copies, which should be small.
     """
 
     def has_branch(transfer: Transfer) -> bool:

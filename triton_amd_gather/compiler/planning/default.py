@@ -36,7 +36,8 @@ _ELEMENTS_A_WAVE = 4096
 _WIDE_ROW = KIB
 """A TDM store may take 12 cycles for each row, which only a row of this many bytes makes up for."""
 
-NO_OVERLAP = Refusal(f"DMA would only add a trip through LDS, with no matrix work to overlap; {_TRY}")
+_NO_OVERLAP = Refusal(f"DMA would only add a trip through LDS, with no matrix work to overlap; {_TRY}")
+_AS_EARLY = Refusal(f"stock's own pipeline fetches this loop's tiles as early as ours could; {_TRY}")
 _CROWDED = Refusal(f"the loop has no dot and may be short, and on a full chip other workgroups hide its waits; {_TRY}")
 
 
@@ -147,7 +148,7 @@ def check_ring(ring: Ring, needs: LoopNeeds, stages: int, options: CompileOption
         is_alone = options.target.has_split_waits or not ring.tracer.writes
         waits_for_indices = needs.is_staged and any(access.loads_indices_in_loop for access in ring.accesses)
         if not is_alone or waits_for_indices:
-            return NO_OVERLAP
+            return _NO_OVERLAP
         # Size classes must have equal bits, and LLVM may fuse other products in stock's loop than in ours.
         is_exact = not any(op.name == "arith.mulf" for op in ring.loop.nested())
         may_be_short = ring.tracer.trips.low <= 1 and not least_argument(ring.tracer.trips, 1)
@@ -156,15 +157,17 @@ def check_ring(ring: Ring, needs: LoopNeeds, stages: int, options: CompileOption
         return Refusal(f"a dot sums fewer than {_LEAST_DEPTH} terms, which leaves too little work to overlap; {_TRY}")
     if (registers := needs.registers(ring)) > _SPILLS * (most := most_registers(options)):
         return Refusal(f"the loop would need about {registers:.0f} VGPRs, and spill all beyond {most}; {_TRY}")
-    if options.target.has_tdm or stages < 2 or not needs.is_plain_gemm:
+    if options.target.has_tdm or stages < 2:
         return None
-    # Stock pipelines such a loop well. It also has a ping-pong for large tiles in registers, unless they have masks.
-    has_rival = needs.is_staged and sum(tile.bytes for tile in needs.tiles) > 32 * KIB
-    has_rival &= not any(access.mask.deps & ITERATIONS for access in ring.accesses)
-    is_as_stocks = ring.form == Form(2) and ring.is_padded
-    if (ring.form.slices and not has_rival) or not (is_as_stocks or needs.is_staged):
-        return None
-    return Refusal(f"stock's own pipeline fetches this loop's tiles as early as ours could; {_TRY}")
+    has_masks = any(access.mask.deps & ITERATIONS for access in ring.accesses)
+    if needs.is_transposed_gemm:
+        # Stock holds that operand in registers. One buffer pauses to be read, and a padded grid may leave it alone.
+        pauses = ring.form == Form(1, refills_early=True) and needs.may_be_skipped
+        return _AS_EARLY if pauses and not (needs.is_staged or has_masks) else None
+    # Stock pipelines a plain GEMM well. It also has a ping-pong for large tiles in registers, unless they have masks.
+    has_rival = needs.is_staged and sum(tile.bytes for tile in needs.tiles) > 32 * KIB and not has_masks
+    is_as_stocks = needs.is_staged or (ring.form == Form(2) and ring.is_padded)
+    return _AS_EARLY if needs.is_plain_gemm and is_as_stocks and (has_rival or not ring.form.slices) else None
 
 
 def check_store(tile: Candidate, is_loaded: bool) -> Refusal | None:

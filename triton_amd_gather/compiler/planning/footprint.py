@@ -6,7 +6,7 @@ import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from ..analysis.consumers import is_elementwise, wave_bytes
+from ..analysis.consumers import first_operands, is_elementwise, wave_bytes
 from ..analysis.tracing import loaded_by
 from ..ir import Module, Op, Value, bit_width, pointee, shape_of
 from ..ir.encodings import BlockedEncoding, MatrixEncoding, OperandEncoding, encoding_of
@@ -87,9 +87,10 @@ class LoopNeeds:
         operands = {loaded_by(x) for dot in self.dots for x in dot.factors}
         loads = {op for op in needed if Load.of(op)} | {tile.access.op for tile in tiles}
         is_plain = (is_read_as_it_is(t.access) and not t.access.loads_indices_in_loop for t in tiles)
-        self.is_plain_gemm = operands == loads and len(self.dots) == 1 and all(is_plain)
+        is_gemm = len(first_operands(loop, loads)) == len(loads) and len(self.dots) == 1 and all(is_plain)
+        self.is_plain_gemm = is_gemm and operands == loads and all(tile.engine.lane_bytes == 16 for tile in tiles)
         """Whether the loop loads just the two operands of its one dot, untransposed, whole and with no index."""
-        self.is_plain_gemm &= all(tile.engine.lane_bytes == 16 for tile in tiles)
+        self.is_transposed_gemm = is_gemm and any(op.name == "tt.trans" for op in needed)
         exchanged = [op.operands[0] for op in needed if _goes_through_lds(op, loop, module)]
         reduces = len(self.dots) > 1 or any(op.name == "tt.reduce" for op in needed)
         sizes = [min(byte_size(x.type), _MOST_SCRATCH) for x in exchanged]

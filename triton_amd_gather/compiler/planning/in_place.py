@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ...report import BY_RECIPE
 from ..analysis.access import Refusal
-from ..analysis.consumers import feeds_dot, only_user
+from ..analysis.consumers import only_user
 from ..analysis.sites import is_scatter
 from ..analysis.tracing import Tracer, loaded_by
 from ..ir import Op
@@ -15,12 +15,14 @@ from .forms import is_read_as_it_is
 from .function import Function
 from .plan import InPlace
 
+_NO_LOOP = Refusal("it is in no `for` loop that could fetch it ahead, so DMA would only add a trip through LDS")
+
 
 def plan_single(function: Function, op: Op) -> InPlace | None:
     """A site that is in no ring. Its DMA would be awaited at once, which only a store can gain by."""
     not_ahead, is_forced = function.refusals.get(op), function.options.mode == "force"
-    if function.options.chooses and not is_scatter(op) and not feeds_dot(op.result, function.users):
-        function.decide(op, "stock", (not_ahead or default.NO_OVERLAP).reason)
+    if function.options.chooses and not is_scatter(op):
+        function.decide(op, "stock", (not_ahead or _NO_LOOP).reason)
         return None
     found = function.candidate(op, Tracer(op, function.effects), by_dma=True)
     if isinstance(found, Candidate) and found.engine.stores and function.options.chooses:
@@ -34,7 +36,7 @@ def plan_single(function: Function, op: Op) -> InPlace | None:
                 function.decide(op, copy.engine.lowering, f"{copy.engine}, not overlapped: {why}")
                 return InPlace(copy, function.effects.written_before(op))
         found = function.too_large(found.bytes)
-    function.decide(op, "stock", (found if isinstance(found, Refusal) else not_ahead or default.NO_OVERLAP).reason)
+    function.decide(op, "stock", (found if isinstance(found, Refusal) else not_ahead or _NO_LOOP).reason)
     return None
 
 

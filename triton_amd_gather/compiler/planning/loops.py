@@ -6,7 +6,7 @@ from typing import cast
 
 from ...report import BY_RECIPE
 from ..analysis.access import Refusal
-from ..analysis.consumers import feeds_dot
+from ..analysis.consumers import feeds_dot, still_needed
 from ..analysis.effects import is_volatile
 from ..analysis.storages import is_unbounded_write
 from ..analysis.tracing import Tracer
@@ -71,6 +71,8 @@ def plan_loop(function: Function, loop: Op, gathers: list[Op]) -> Ring | None:
         if tracer.disjoint:
             how += "; a launch in which the loop's stores may alias its loads gets no prefetch"
         function.decide(copy.access.op, copy.engine.lowering, how)
+    for op in set(gathers) - still_needed(loop, ring.accesses):
+        function.refusals[op] = Refusal("it holds indices, which the loop loads ahead of their rows; leave it so")
     return completed(ring, function.module, options)
 
 

@@ -5,11 +5,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from ..analysis.access import Refusal
-from ..analysis.consumers import first_operands, still_needed, wave_bytes
+from ..analysis.consumers import computation, first_operands, still_needed, wave_bytes
 from ..analysis.full_tiles import find_full_tiles
 from ..analysis.tracing import Tracer, UntraceableError
 from ..ir import Module, Op, Value, shape_of
-from ..ir.views import For, Load, returns_early
+from ..ir.views import Dot, For, Load, returns_early
 from ..recipe import DEEPEST
 from ..symbolic.expr import Expr
 from ..targets import SIMDS
@@ -129,9 +129,10 @@ def completed(ring: Ring, module: Module, options: CompileOptions) -> Ring:
 
 
 def _scalars(ring: Ring) -> Iterator[tuple[Op, Expr]]:
-    for op in _kept_loads(ring):
+    """None in a loop that writes, where the whole ring would depend on one more launch guard."""
+    for op in () if ring.tracer.writes else _kept_loads(ring):
         if op.result.type in ("f16", "bf16", "f32", "i8", "i16", "i32", "i64"):
-            with contextlib.suppress(UntraceableError):
+            with contextlib.suppress(UntraceableError, RecursionError):
                 yield op, ring.tracer.loaded(op)
 
 
@@ -142,7 +143,10 @@ def _first_reads(ring: Ring, module: Module, options: CompileOptions) -> tuple[V
     """
     if options.waves > SIMDS:
         return ()
-    operands = first_operands(ring.loop, [copy.access.op for copy in ring.copies if is_read_as_it_is(copy.access)])
+    tiles, body = [copy.access.op for copy in ring.copies if is_read_as_it_is(copy.access)], ring.loop.body.ops
+    operands, dot = first_operands(ring.loop, tiles), next(filter(Dot.of, body), None)
+    packed = set(computation(dot.operands, body) if dot else ()) - set(computation(operands, body))
+    operands += [tile.result for tile in tiles if tile in packed]
     sizes = (wave_bytes(operand, module, options.waves) for operand in operands)
     are_small = all(size <= _EARLY_VGPRS * 4 * options.target.wave_size for size in sizes)
     lanes = sum(copy.layout.data_bytes // copy.engine.lane_bytes for copy in ring.copies if copy.engine.lane_bytes)

@@ -42,6 +42,7 @@ def _before_spreading(value: Value) -> Iterator[Value]:
 
 
 def _fold(kernel: Function, numbers: Mapping[Value, int]) -> None:
+    numbers = {argument: number for argument, number in numbers.items() if not _becomes_a_float(argument, kernel.op)}
     builder, attributes, first = Builder(kernel.op.loc), kernel.argument_attributes(), kernel.op.body.ops[0]
     for argument, number in numbers.items():
         attributes[argument.index][IS_FOLDED] = f"{number} : i32"
@@ -49,6 +50,15 @@ def _fold(kernel: Function, numbers: Mapping[Value, int]) -> None:
         kernel.set_argument_attributes(attributes)
         kernel.op.replace_uses({x: builder.constant(number, x.type) for x, number in numbers.items()})
         first.replace_with([*builder.ops, first])
+
+
+def _becomes_a_float(argument: Value, kernel: Op) -> bool:
+    """LLVM would work out a function of a constant, such as `exp`, with other roundings than the chip's."""
+    derived = {argument}
+    for op in kernel.nested():
+        if not Load.of(op) and any(not derived.isdisjoint(inner.operands) for inner in (op, *op.nested())):
+            derived.update(() if For.of(op) else op.results)
+    return any(value.op and value.op.name in ("arith.sitofp", "arith.uitofp") for value in derived)
 
 
 def align_strides(module: Module, loops: Iterable[Op]) -> None:

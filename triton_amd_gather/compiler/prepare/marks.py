@@ -53,7 +53,7 @@ def describe(module: Module, verdicts: Iterable[Verdict], marks: list[Mark], mar
 
 
 def describe_blocks(module: Module, blocks: Iterable[Op]) -> list[Site]:
-    reason = "one number picks a dense block, and no loop changes it, so plain accesses serve as well; leave it so"
+    reason = "a loaded number only says where this dense block starts, so plain accesses serve as well; leave it so"
     sites = (Site("scatter" if is_scatter(op) else "gather", "stock", reason, location(module, op)) for op in blocks)
     return list(dict.fromkeys(sites))
 

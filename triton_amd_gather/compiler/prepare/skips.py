@@ -8,7 +8,7 @@ hold into a word. A second one does the work of just these, and has no branch.
 from collections.abc import Collection
 
 from ..analysis.consumers import computation
-from ..analysis.effects import is_volatile, orders_loads
+from ..analysis.effects import is_seen, orders_loads
 from ..ir import Block, Builder, Op, Value, element_type
 from ..ir.views import For
 
@@ -22,7 +22,7 @@ _EXACT = ("tt.load", "tt.splat", "tt.broadcast", "tt.expand_dims", "arith.consta
 def list_iterations(op: Op, gathers: Collection[Op]) -> None:
     """Edit TTIR, if all that the loop does is in one arm of such a branch, and that arm has one of the `gathers`."""
     loop = For.of(op)
-    if not loop or loop.is_unsigned or orders_loads(op) or any(map(_is_seen, op.nested())):
+    if not loop or loop.is_unsigned or orders_loads(op) or any(map(is_seen, op.nested())):
         return
     for branch in (x for x in op.body.ops if x.name == "scf.if" and x.results):
         for arm, other in (0, 1), (1, 0):
@@ -31,11 +31,6 @@ def list_iterations(op: Op, gathers: Collection[Op]) -> None:
                 test = _computation(branch.operands[0], loop)
                 if any(x.name == "tt.reduce" for x in test) and not any(x in gathers for x in test):
                     return _rewrite(loop, works, test, when=arm == 0)
-
-
-def _is_seen(op: Op) -> bool:
-    """Whether it matters how often `op` runs, although it writes nothing."""
-    return op.name in ("tt.assert", "tt.print") or is_volatile(op)
 
 
 def _changes_nothing(arm: Block, loop: For) -> bool:

@@ -73,6 +73,7 @@ def test_a_kernel_that_crowds_out_a_workgroup_is_declined_unless_it_runs_far_ahe
     assert "would hold 1 of its workgroups, against 2" in refusal_of(ours, stock)
     assert refusal_of(ours, None)
     assert not refusal_of(ours, ours) and not refusal_of(ours, stock, is_shallow=False)
+    assert not refusal_of(ours, stock, chip="idle")
 
 
 @pytest.mark.parametrize("lds_bytes, vgprs, wanted", [(32768, 259, 2), (32768, 300, None), (40000, 259, None)])
