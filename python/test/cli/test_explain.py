@@ -89,7 +89,7 @@ assert get_interface_for_device("cuda").get_device_properties(x.device).warp_siz
     assert status == 0 and "took nan" in err, err
     assert 'pick on gfx950, gather_mode="auto"' in out and "WIDTH=64" in out
     (row,) = (line for line in out.splitlines() if line.startswith("script.py:6"))
-    assert row.split()[1:3] == ["gather", "stock"] and "tune` tries it anyway" in row
+    assert row.split()[1:3] == ["gather", "stock"] and "in no `for` loop" in row
 
 
 def test_a_script_that_fails_still_gets_its_sites(cli):

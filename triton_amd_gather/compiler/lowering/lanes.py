@@ -77,7 +77,13 @@ def _at(part: LaneSlice, access: RowAccess, offset: Expr, mask: Expr) -> tuple[E
 
 
 def _index_loads(roots: list[Expr]) -> int:
-    return sum(x.op == "load" for x in walk(roots, ITERATIONS))
+    """LLVM joins those of neighbouring indices under one mask."""
+    joined = set()
+    for address, mask in (x.args for x in walk(roots, ITERATIONS) if x.op == "load"):
+        base, offset = base_and_offset(address)
+        start, constant = a.without_constant(narrow(offset))
+        joined.add((base, start, constant // 16, mask))
+    return len(joined)
 
 
 def _by_one_lane_each(parts: list[LaneSlice], access: RowAccess, offset: Expr, options: CompileOptions) -> list[Expr]:

@@ -25,7 +25,7 @@ def plan_single(function: Function, op: Op) -> InPlace | None:
         function.decide(op, "stock", (not_ahead or _NO_LOOP).reason)
         return None
     found = function.candidate(op, Tracer(op, function.effects), by_dma=True)
-    if isinstance(found, Candidate) and found.engine.stores and function.options.chooses:
+    if isinstance(found, Candidate) and found.engine.stores and not is_forced:
         found = _check_store(function, found, is_loaded=False) or found
         is_forced = True
     if isinstance(found, Candidate) and is_forced:
