@@ -147,6 +147,7 @@ def _by_address(
     """A masked lane leaves its slot stale, and so stores its own zeros."""
     cache, size = a.const(options.target.streaming_bits * copy.access.streaming), copy.engine.lane_bytes
     statements: list[Statement] = []
+    zeroing: list[If] = []
     for part, (address, mask) in zip(parts, for_each(parts, copy.access, copy.access.address, options), strict=True):
         source = pointer(a.add(*split(address, ITERATIONS)), 1)
         wave_slot = a.add(lds, part.wave_offset)
@@ -159,8 +160,9 @@ def _by_address(
             slot = pointer(a.select(a.all_of(takes_part, mask), own_slot, _OUTSIDE_LDS), 3)
             name = f"llvm.amdgcn.global.load.async.to.lds.b{8 * size}"
             statements.append(LaneLoad(name, (source, slot, a.const(0), cache), part, size))
-            statements.append(If(a.all_of(takes_part, a.negate(mask)), [zero(own_slot, size)]))
-    return statements
+            zeroing.append(If(a.all_of(takes_part, a.negate(mask)), [zero(own_slot, size)]))
+    is_any_masked = a.negate(a.all_of(*(a.negate(branch.condition) for branch in zeroing)))
+    return [*statements, *([If(is_any_masked, zeroing)] if len(zeroing) > 1 else zeroing)]
 
 
 def _check_sizes(loads: Sequence[LaneLoad], copy: Copy, options: CompileOptions) -> Iterator[Violation]:
