@@ -17,6 +17,7 @@ from .kernel import UNROLL, Kernel
 from .launch_facts import MULTIPLE, POSITION
 from .lowering import tile_scatter
 from .lowering.verify import verify as verify_transfers
+from .pipeline.emit import define_zeros
 from .pipeline.exchanges import exchange_directly
 from .pipeline.in_place import build_in_place
 from .pipeline.lds import resolve_addresses
@@ -221,8 +222,7 @@ def aligned_strides(kernel: Kernel) -> None:
 
 
 def short_strides(kernel: Kernel) -> None:
-    target = kernel.options.target
-    if target.has_buffer_to_lds and 16 in target.lane_bytes and kernel.program.mentions(POSITION):
+    if kernel.options.target.has_buffer_to_lds and kernel.program.mentions(POSITION):
         module = kernel.program.edit()
         bound_strides(module, _loops_with_gathers(kernel, module))
 
@@ -249,6 +249,7 @@ def pipeline(kernel: Kernel) -> None:
         build_ring(part, options, module) if isinstance(part, Ring) else build_in_place(part, options, module)
         for part in kernel.planned
     ]
+    define_zeros(module)
 
 
 def verify(kernel: Kernel) -> None:

@@ -128,10 +128,12 @@ def _short_list_case(rng: np.random.Generator) -> Case:
     return Case(args, dict(ROWS=64, COLS=16), (1,), "Out", ref, tolerance=0)
 
 
-def gather(mask: str = "none", columns: int = 64, pitch: int = 80, dot: bool = False, big: bool = False) -> Workload:
+def gather(
+    mask: str = "none", columns: int = 64, pitch: int = 80, dot: bool = False, big: bool = False, waves: int = 4
+) -> Workload:
     inputs = partial(_gather_case, mask=mask, columns=columns, pitch=pitch, dot=dot)
     return Workload(
-        sum_tiles, inputs, ("Table",), big=("Table",) if big else (), options={"num_warps": 4, "num_stages": 3}
+        sum_tiles, inputs, ("Table",), big=("Table",) if big else (), options={"num_warps": waves, "num_stages": 3}
     )
 
 

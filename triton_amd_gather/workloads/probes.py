@@ -52,7 +52,7 @@ PROBES = {
         scatter(n_cols=59, pitch=67),
     ),
     "async_lane_dropped": Probe(
-        "a lane's async load to an address outside LDS is dropped", _TDM, gather("pieces", pitch=128)
+        "a lane's async load to an address outside LDS is dropped", _TDM, gather("pieces", columns=16, waves=16)
     ),
     "async_unaligned": Probe(
         "a lane's 16-byte async load takes an address that is aligned to one element", _TDM, gather("pieces", pitch=131)
@@ -67,7 +67,14 @@ PROBES = {
         "a buffer load to LDS from a buffer of no records reads nothing, and is counted", _GFX9, gather("tiles")
     ),
     "lds_global_lanes_off": Probe(
-        "a global load to LDS leaves alone the slots of lanes that are switched off", _GFX9, gather("rows", big=True)
+        "a global load to LDS leaves alone the slots of lanes that are switched off",
+        _GFX9,
+        gather("rows", columns=4, big=True),
+    ),
+    "lds_global_constant": Probe(
+        "a global load to LDS reads a constant in the kernel's binary",
+        _TDM + _GFX9,
+        gather("pieces", pitch=128, big=True),
     ),
     "masked_index_load": Probe(
         "a buffer load to registers takes offsets past 2^31, and gives zero for one that is out of range",

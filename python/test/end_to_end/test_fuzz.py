@@ -109,3 +109,15 @@ def test_our_binaries_agree_where_llvm_fuses_only_some_of_stocks_products():
     )  # fmt: skip
     with contextlib.suppress(FusedOtherwiseError):
         assert check(spec)[0]
+
+
+@pytest.mark.slow
+def test_a_loop_may_fetch_more_values_ahead_than_a_wave_has_registers():
+    spec = Spec(
+        mode="auto", ring="single", engine="registers", warps=2, stages=4, use="softmax", dtype="int8", rows=128,
+        columns=64, transposed=True, walk="rows", branch="loaded", carried=True, index_load="scalar", page=128,
+        slots=True, table="over 2 GiB", base="chosen", row_mask="negative", extra_mask="triangle",
+        spelling="difference", ragged_columns=True, partner="gathered", convert="masked scale", sibling="one wave",
+        seed=38,
+    )  # fmt: skip
+    assert check(spec)[0]

@@ -58,7 +58,7 @@ TDM_EVIDENCE = {
 
 def test_every_probe_has_its_evidence_here():
     others = "tdm_run_row_bound", "masked_index_load", "dma_after_store", "async_lane_dropped", "async_unaligned"
-    assert set(PROBES) == {*TDM_EVIDENCE, *GFX9_EVIDENCE, *others}
+    assert set(PROBES) == {*TDM_EVIDENCE, *GFX9_EVIDENCE, *others, "lds_global_constant"}
 
 
 @pytest.mark.parametrize("name", TDM_EVIDENCE)
@@ -125,6 +125,13 @@ def test_gfx9_probe(name, arch, loads):
 def test_some_lanes_of_an_async_load_are_dropped(loads):
     run_probe("async_lane_dropped", "gfx1250")
     assert any(0 < d.lanes < 32 for d in loads["lds_dma"])
+
+
+@pytest.mark.parametrize("arch", ["gfx950", "gfx1250"])
+def test_masked_lanes_read_the_binarys_zeros(arch):
+    run, launch = run_probe("lds_global_constant", arch)
+    assert "amd_gather_zeros" in run.kernel.asm["amdgcn"]
+    assert launch.bytes_moved["lds_dma"] > sum(launch.traffic(name).read["lds_dma"] for name in ("Table", "Keep"))
 
 
 def test_an_async_load_is_aligned_to_one_element(loads):

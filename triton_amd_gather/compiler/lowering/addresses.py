@@ -8,7 +8,7 @@ from ..analysis.access import RowAccess
 from ..symbolic import algebra as a
 from ..symbolic.bounds import window
 from ..symbolic.code import call, pointer
-from ..symbolic.expr import COORDINATES, ITERATIONS, MEMORY, ROWS, THREADS, WAVES, Expr, walk
+from ..symbolic.expr import COORDINATES, ITERATIONS, MEMORY, ROWS, THREADS, WAVES, Expr, node, walk
 from ..symbolic.linear import base_and_offset, difference, is_small, narrow, split
 
 BUFFER_REACH = 1 << 31
@@ -52,6 +52,11 @@ def from_first_element(access: RowAccess) -> tuple[Expr, Expr] | None:
     return (first, narrow(offset)) if all(start and start.constant == 0 for start in starts) else None
 
 
+def near(base: Expr, offset: Expr) -> Expr:
+    """The address at a 32-bit offset, which is not negative, from a base that all lanes share."""
+    return node("near", "i64", (in_scalar_registers(base), offset))
+
+
 def in_scalar_registers(address: Expr) -> Expr:
     """An address that all lanes share. If one was loaded into their own registers, LLVM would loop over the lanes."""
     if not address.deps & MEMORY:
@@ -83,12 +88,13 @@ def buffer(base: Expr, records: Expr) -> Expr:
 
 
 def buffer_load(load: Expr) -> Expr | None:
-    """A masked load from a small table, as a buffer load: that needs no branch."""
+    """A masked load from a small table, or from `near` a base, as a buffer load: that needs no branch."""
     address, mask = load.args
-    base, offset = base_and_offset(address)
-    if not is_small(base) or load.bits < 8 or (load.data or 4) < min(load.bits // 8, 4):
+    is_near = address.op == "near"
+    base, offset = (address.args[0], a.resize(address.args[1], "i64")) if is_near else base_and_offset(address)
+    if not (is_near or is_small(base)) or load.bits < 8 or (load.data or 4) < min(load.bits // 8, 4):
         return None
-    base_bias, end = bias(base, BUFFER_REACH, 1), a.const(-load.bits // 8)
+    base_bias, end = a.const(0, "i64") if is_near else bias(base, BUFFER_REACH, 1), a.const(-load.bits // 8)
     fixed, moving = split(a.add(narrow(offset), a.resize(base_bias, "i32")), ITERATIONS)
     # What is the same for the whole tile, and known to lie in a scalar register, empties the buffer instead.
     own = [term for term in a.conjuncts(mask) if term.deps & (THREADS | WAVES | MEMORY)]

@@ -14,7 +14,7 @@ from ..planning.banks import LayoutConstraints
 from ..planning.engine import CompileOptions, Copy, Engine, Place, Violation
 from ..planning.layout import log2
 from ..symbolic import algebra as a
-from ..symbolic.code import Call, Counter, If, Statement, Transfer, calls, pointer, zero
+from ..symbolic.code import Call, Counter, If, Statement, Transfer, calls, or_zeros, pointer
 from ..symbolic.expr import COLUMNS, ITERATIONS, THREADS, WAVES, Expr, walk
 from ..symbolic.linear import split
 from ..targets import Target
@@ -73,20 +73,16 @@ class LoadToLds(Engine):
         interval = self.size * target.wave_size if target.has_buffer_to_lds else max(min(access.row_bytes, 1024), 256)
         return LayoutConstraints((interval,), reorders_rows=True, pieces=tuple(n for n in (16, 8) if n >= self.size))
 
-    def queued(self, access: RowAccess, options: CompileOptions) -> tuple[Counter, int | None]:
+    def queued(self, access: RowAccess, options: CompileOptions) -> tuple[Counter, int]:
         count = -(-access.rows * access.row_bytes // (self.size * options.threads))
-        if not options.target.has_buffer_to_lds:
-            return "async", count
-        # A wave skips a load whose lanes are all switched off.
-        return "vector", count if access.mask is a.TRUE or self.needs_no_branch(access, options) else None
+        return "vector" if options.target.has_buffer_to_lds else "async", count
 
     def suits(self, access: RowAccess, options: CompileOptions, rival: Engine) -> bool:
         """Registers take 16 bytes a lane, and so a quarter of the loads, where DMA takes 4."""
         return not options.chooses or (rival.lane_bytes < 4 * self.size and 16 in options.target.lane_bytes)
 
     def needs_no_branch(self, access: RowAccess, options: CompileOptions) -> bool:
-        """The buffer form."""
-        return options.target.has_buffer_to_lds and (access.has_small_table or bool(from_first_element(access)))
+        return options.target.has_buffer_to_lds
 
     def finished_masks(self, copy: Copy) -> list[Expr]:
         """A column bound that may fall inside a lane's load."""
@@ -99,14 +95,14 @@ class LoadToLds(Engine):
         )
         waves, lanes = movers(copy, options)
         takes_part = a.all_of(a.compare("slt", options.wave, waves), a.compare("slt", options.lane, lanes))
-        if self.needs_no_branch(access, options):
+        if options.target.has_buffer_to_lds and (access.has_small_table or from_first_element(access)):
             issue = _by_buffer(whole, parts, options, place, *_in_a_buffer(access, place))
         else:
-            issue = _by_address(whole, parts, options, place.lds, takes_part)
+            issue = _by_address(whole, parts, options, place, takes_part)
         counter, count = self.queued(access, options)
         if takes_part is not a.TRUE and options.target.has_buffer_to_lds:
             issue, count = [If(takes_part, issue)], count if waves == options.waves else 0
-        return Transfer(issue, [If(takes_part, finish)] if finish else [], counter, count or 0)
+        return Transfer(issue, [If(takes_part, finish)] if finish else [], counter, count)
 
     def violations(self, copy: Copy, transfer: Transfer, options: CompileOptions) -> Iterator[Violation]:
         if loads := [call for call in calls(transfer.issue) if isinstance(call, LaneLoad)]:
@@ -142,27 +138,20 @@ def _by_buffer(
 
 
 def _by_address(
-    copy: Copy, parts: list[LaneSlice], options: CompileOptions, lds: Expr, takes_part: Expr
+    copy: Copy, parts: list[LaneSlice], options: CompileOptions, place: Place, takes_part: Expr
 ) -> list[Statement]:
-    """A masked lane leaves its slot stale, and so stores its own zeros."""
     cache, size = a.const(options.target.streaming_bits * copy.access.streaming), copy.engine.lane_bytes
     statements: list[Statement] = []
-    zeroing: list[If] = []
     for part, (address, mask) in zip(parts, for_each(parts, copy.access, copy.access.address, options), strict=True):
-        source = pointer(a.add(*split(address, ITERATIONS)), 1)
-        wave_slot = a.add(lds, part.wave_offset)
-        own_slot = a.add(wave_slot, part.lane_offset)
+        source = pointer(or_zeros(a.add(*split(address, ITERATIONS)), a.all_of(mask, place.live)), 1)
+        slot = a.add(place.lds, part.wave_offset)
         if options.target.has_buffer_to_lds:
-            args = (source, pointer(wave_slot, 3), a.const(size), a.const(0), cache)
-            load = LaneLoad("llvm.amdgcn.global.load.async.lds", args, part, size)
-            statements.append(If(mask, [load], [zero(own_slot, size)]))
+            name, args = "llvm.amdgcn.global.load.async.lds", [pointer(slot, 3), a.const(size)]
         else:  # With no branch around it, every wave counts the load.
-            slot = pointer(a.select(a.all_of(takes_part, mask), own_slot, _OUTSIDE_LDS), 3)
             name = f"llvm.amdgcn.global.load.async.to.lds.b{8 * size}"
-            statements.append(LaneLoad(name, (source, slot, a.const(0), cache), part, size))
-            zeroing.append(If(a.all_of(takes_part, a.negate(mask)), [zero(own_slot, size)]))
-    is_any_masked = a.negate(a.all_of(*(a.negate(branch.condition) for branch in zeroing)))
-    return [*statements, *([If(is_any_masked, zeroing)] if len(zeroing) > 1 else zeroing)]
+            args = [pointer(a.select(takes_part, a.add(slot, part.lane_offset), _OUTSIDE_LDS), 3)]
+        statements.append(LaneLoad(name, (source, *args, a.const(0), cache), part, size))
+    return statements
 
 
 def _check_sizes(loads: Sequence[LaneLoad], copy: Copy, options: CompileOptions) -> Iterator[Violation]:

@@ -16,6 +16,7 @@ from ..symbolic.code import Counter, Transfer, Write, data_type, half_of
 from ..symbolic.expr import COLUMNS, ITERATIONS, Expr
 from ..symbolic.linear import split
 from ..targets import Target
+from .addresses import from_first_element, near
 from .lanes import for_each, slices, widest_vector, without_cut_vectors
 
 
@@ -58,8 +59,11 @@ class Registers(Engine):
         # A swizzle of 8-byte pieces exchanges the halves of some lanes' vectors.
         half = 8 // access.element_bytes * in_halves
         sources = [replace(part, column=_without(part.column, half)) for part in parts] if in_halves else parts
-        for part, (address, mask) in zip(parts, for_each(sources, whole.access, access.address, options), strict=True):
-            source, alignment = a.add(*split(address, ITERATIONS)), min(access.aligned_bytes, self.size)
+        tile = None if access.has_small_table else from_first_element(access)
+        places = for_each(sources, whole.access, tile[1] if tile else access.address, options)
+        for part, (at, mask) in zip(parts, places, strict=True):
+            source = near(tile[0], at) if tile else a.add(*split(at, ITERATIONS))
+            alignment = min(access.aligned_bytes, self.size)
             loaded = a.load(data_type(self.size), source, a.all_of(mask, place.live), alignment)
             slot = a.add(a.add(part.wave_offset, part.lane_offset), place.lds)
             if in_halves:  # Ordered so that LLVM pairs them, these are fewer instructions and more modelled cycles.

@@ -7,7 +7,7 @@ from collections import ChainMap
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from ..ir import Builder, Op, Value, bit_width, pointee, tensor_type
+from ..ir import Builder, Module, Op, Value, bit_width, pointee, tensor_type
 from ..ir.syntax import quote
 from ..lowering.addresses import buffer_load
 from ..planning.layout import log2
@@ -18,6 +18,8 @@ from ..targets import Target
 from . import lds
 
 _LOCAL, _ALL = 1, 31  # address spaces of `ttg.barrier`
+_AT_ONCE = 16
+"""If an inline assembly needs more registers than a wave has, LLVM only prints an error, and makes a wrong binary."""
 
 
 class Scope:
@@ -61,6 +63,11 @@ class Scope:
             case "value":
                 value: Value = x.data.value
                 return builder.value("tt.ptr_to_int", [value], "i64") if pointee(value.type) else value
+            case "symbol":
+                pointer = builder.value("llvm.mlir.addressof", [], "!llvm.ptr<1>", global_name=f"@{x.data}")
+                return builder.value("llvm.ptrtoint", [pointer], x.type)
+            case "near":
+                return self.value(a.add(x.args[0], a.resize(x.args[1], "i64")))
             case "table":
                 element = a.mul(x.args[0], max(x.bits // 8, 1))
                 address = builder.value("arith.addi", [self.root.table(x.data.value), self.value(element)], "i32")
@@ -93,23 +100,31 @@ class Scope:
         return builder.value(f"arith.{x.op}", args, x.type)
 
     def load(self, x: Expr) -> Value:
-        address, mask = code.pointer(x.args[0], 1), x.args[1]
-        is_certain = mask is a.TRUE or _is_true(self.value(mask))
-        is_scalar = not x.deps & THREADS and (is_certain or self.target.has_tdm)
-        if mask is not a.TRUE and not is_scalar and (unbranched := buffer_load(x)) is not None:
-            return self.value(unbranched)
-        if is_certain:
-            return _read(self.builder, self.value(address), x.type, x.data)
-        source, zero = self.value(address), self.value(code.zeros(x.type))
-        branch = self.builder.op("scf.if", [self.value(mask)], [x.type])
+        if (unmasked := self.without_mask(x)) is not x:
+            return self.value(unmasked)
+        source, mask = self.value(code.pointer(x.args[0], 1)), x.args[1]
+        if self.is_certain(mask):
+            return _read(self.builder, source, x.type, x.data)
+        zero, branch = self.value(code.zeros(x.type)), self.builder.op("scf.if", [self.value(mask)], [x.type])
         then, otherwise = self.builder.region(branch), self.builder.region(branch)
         then.op("scf.yield", [_read(then, source, x.type, x.data)])
         otherwise.op("scf.yield", [zero])
         return branch.result
 
+    def is_certain(self, mask: Expr) -> bool:
+        return mask is a.TRUE or _is_true(self.value(mask))
+
+    def without_mask(self, load: Expr) -> Expr:
+        """The same load in a form that needs no branch. One that the scalar unit can make stays as it is."""
+        address, mask = load.args
+        if mask is a.TRUE or (not load.deps & THREADS and (self.is_certain(mask) or self.target.has_tdm)):
+            return load
+        plain = load if self.is_certain(mask) else a.load(load.type, code.or_zeros(address, mask), a.TRUE, load.data)
+        return buffer_load(load) or plain
+
     def prepare_load(self, x: Expr) -> None:
         """Compute what the load needs."""
-        for arg in ((x.args[1] is not a.TRUE and buffer_load(x)) or x).args:
+        for arg in self.without_mask(x).args:
             self.value(arg)
 
     def add_up(self, running: Expr, previous: Value | None) -> Value:
@@ -122,8 +137,8 @@ class Scope:
         """Values of a lane, which nothing can read or copy before this place. One wait serves them all."""
         builder, asm = self.builder, {"asm_string": '""', "has_side_effects": "unit"}
         wide = [builder.value("arith.extui", [x], "i32") if bit_width(x.type) < 32 else x for x in values]
-        if len(wide) > 1:
-            builder.op("llvm.inline_asm", wide, constraints=quote(",".join("v" * len(wide))), **asm)
+        for group in (wide[n : n + _AT_ONCE] for n in range(0, len(wide) - 1, _AT_ONCE)):
+            builder.op("llvm.inline_asm", group, constraints=quote(",".join("v" * len(group))), **asm)
         held = [builder.value("llvm.inline_asm", [x], x.type, constraints='"=v,0"', **asm) for x in wide]
         pairs = zip(held, values, strict=True)
         return [x if x.type == old.type else builder.value("arith.trunci", [x], old.type) for x, old in pairs]
@@ -210,6 +225,14 @@ class Scope:
             self.inside(builder).barrier()
         for table, _ in self.tables.values():
             builder.op("ttg.local_dealloc", [table])
+
+
+def define_zeros(module: Module) -> None:
+    if any(op.name == "llvm.mlir.addressof" for op in module.op.nested()):
+        value = {"global_type": "!llvm.array<16 x i8>", "value": "dense<0> : tensor<16xi8>", "alignment": "16 : i64"}
+        place = {"addr_space": "1 : i32", "linkage": "#llvm.linkage<internal>", "constant": "unit"}
+        builder = Builder(module.op.loc, module.op.body)
+        builder.op("llvm.mlir.global", (), (), sym_name=quote(code.ZEROS), **value, **place).add_region()
 
 
 def keep_rolled(loop: Op) -> None:

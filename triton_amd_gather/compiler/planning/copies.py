@@ -86,8 +86,6 @@ def most_in_flight(candidates: Sequence[Candidate | Copy], options: CompileOptio
     queued: Counter[str] = Counter()
     for candidate in candidates:
         counter, count = candidate.engine.queued(candidate.access, options)
-        if count is None:
-            return 1  # only a wait for everything is exact
         queued[counter] += count
     most = (((TDM_IN_FLIGHT if name == "tensor" else MAX_WAIT_COUNT) // n) for name, n in queued.items() if n)
     return max(1, min(most, default=1))

@@ -110,8 +110,8 @@ class Engine(ABC):
         """The LDS layouts that it can write."""
 
     @abstractmethod
-    def queued(self, access: RowAccess, options: CompileOptions) -> tuple[Counter, int | None]:
-        """Its wait counter, and the most that a wave puts on that for a tile. None if a wave may skip some."""
+    def queued(self, access: RowAccess, options: CompileOptions) -> tuple[Counter, int]:
+        """Its wait counter, and the most that a wave puts on that for a tile."""
 
     @abstractmethod
     def transfer(self, copy: Copy, options: CompileOptions, place: Place) -> Transfer:

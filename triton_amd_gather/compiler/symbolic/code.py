@@ -133,6 +133,15 @@ def lasting(condition: Expr) -> Expr:
     return node("lasting", "i1", (condition,))
 
 
+ZEROS = "amd_gather_zeros"
+"""A constant of 16 zero bytes in the kernel's binary."""
+
+
+def or_zeros(address: Expr, mask: Expr) -> Expr:
+    """A lane that `mask` leaves out reads ZEROS, so that a load through a 64-bit address needs no branch."""
+    return a.select(mask, address, node("symbol", "i64", data=ZEROS))
+
+
 def pointer(address: Expr, space: int) -> Expr:
     return node("pointer", f"!llvm.ptr<{space}>", (address,))
 
