@@ -81,12 +81,19 @@ class Kernel:
         return bool(is_changed) and target_of(self.triton_options.arch) is not None
 
     @property
+    def may_take_more_registers(self) -> bool:
+        """Whether `waves_per_eu` keeps registers from tiles that wait in them, for waves that an idle chip lacks."""
+        target = target_of(self.triton_options.arch)
+        return self.triton_options.waves_per_eu > 1 and target is not None and 16 not in target.lane_bytes
+
+    @property
     def options(self) -> CompileOptions:
         given, target = self.triton_options, target_of(self.triton_options.arch)
         assert target is not None
         recipe = Recipe.parse(given.gather_recipe)
         recipe = replace(recipe, lower=True) if self.insists else recipe
-        launch = given.num_warps, given.num_stages, self.mode, ENGINES[target.arch], given.waves_per_eu
+        least_waves = 0 if recipe.chip == "idle" and self.may_take_more_registers else given.waves_per_eu
+        launch = given.num_warps, given.num_stages, self.mode, ENGINES[target.arch], least_waves
         return CompileOptions(target, *launch, recipe, self.is_cramped)
 
     @property

@@ -81,8 +81,8 @@ class LoadToLds(Engine):
         """Registers take 16 bytes a lane, and so a quarter of the loads, where DMA takes 4."""
         return not options.chooses or (rival.lane_bytes < 4 * self.size and 16 in options.target.lane_bytes)
 
-    def needs_no_branch(self, access: RowAccess, options: CompileOptions) -> bool:
-        return options.target.has_buffer_to_lds
+    def has_buffer(self, access: RowAccess, options: CompileOptions) -> bool:
+        return options.target.has_buffer_to_lds and (access.has_small_table or bool(from_first_element(access)))
 
     def finished_masks(self, copy: Copy) -> list[Expr]:
         """A column bound that may fall inside a lane's load."""
@@ -95,7 +95,7 @@ class LoadToLds(Engine):
         )
         waves, lanes = movers(copy, options)
         takes_part = a.all_of(a.compare("slt", options.wave, waves), a.compare("slt", options.lane, lanes))
-        if options.target.has_buffer_to_lds and (access.has_small_table or from_first_element(access)):
+        if self.has_buffer(access, options):
             issue = _by_buffer(whole, parts, options, place, *_in_a_buffer(access, place))
         else:
             issue = _by_address(whole, parts, options, place, takes_part)

@@ -7,9 +7,10 @@ from ..analysis.consumers import computation
 from ..ir import Builder, Module, Op, Value
 from ..ir.views import Dot
 from ..planning.engine import Copy
+from ..planning.layout import log2
 from ..planning.plan import Ring
 from ..symbolic import algebra as a
-from ..symbolic.code import IS_FULL, LOADS_IN_ORDER, NO_REORDERING, SLOT, If, priority
+from ..symbolic.code import IS_FULL, LOADS_IN_ORDER, NO_REORDERING, SLOT, If, at_most, priority
 from ..symbolic.expr import STEPS, THREADS, WAVES, Expr
 from . import lds
 from .emit import Scope
@@ -209,11 +210,11 @@ class Body:
         lead %= depth
         if lead == 0 or depth == 2:
             return a.binary("xori", slot, lead)
-        if lead == depth - 1:
-            return a.select(a.compare("eq", slot, 0), a.const(depth - 1), a.sub(slot, 1))
-        if lead == 1:
-            return a.select(a.compare("eq", slot, depth - 1), a.const(0), a.add(slot, 1))
-        return a.binary("remui", a.add(slot, lead), depth)
+        if depth & depth - 1 == 0:
+            return a.low_bits(a.add(slot, lead), log2(depth))
+        # The difference wraps to a large number where it is not the answer. LLVM would make a comparison a vector's.
+        unwrapped = a.const(depth - 1) if lead == depth - 1 else a.add(slot, lead)
+        return at_most(a.binary("minui", a.add(slot, lead - depth), unwrapped), depth - 1)
 
     def tile(self, lead: int, clamp: bool = False, slot: Expr | None = None) -> Scope:
         """The scope of the tile that is `lead` ahead. With `clamp`, one past the end is the last tile again."""

@@ -70,13 +70,11 @@ def lower_ring(ring: Ring, options: CompileOptions, addresses: Sequence[Expr]) -
     own_loads = register_loads(ring) if in_order or any(copy.engine.lane_bytes for copy in fetching) else []
     # LLVM counts the DMA after a register load only if no branch can skip it.
     by_dma = [copy for copy in ring.copies if copy.engine.is_dma]
-    is_countable = all(copy.engine.needs_no_branch(copy.access, options) for copy in by_dma)
-    # Behind a tile that reaches the limit in flight, an index load would stall its wave until rows arrive. Ahead of
-    # copies that LLVM cannot count, the move to the last index's register would wait for all of them.
+    is_free = ring.unmasked is None and all(copy.engine.has_buffer(copy.access, options) for copy in by_dma)
+    # Behind a tile that reaches the limit in flight, an index load would stall its wave until rows arrive.
     fills_queue = sum(copy.layout.data_bytes for copy in ring.copies) >= options.target.in_flight
-    has_indices = in_order and bool(fetching or ring.scalars)
-    indices_first = has_indices and ring.form.distance + (fills_queue and is_countable) > 1
-    is_straight = is_countable and (bool(own_loads) or indices_first or ring.unmasked is None)
+    indices_first = in_order and bool(fetching or ring.scalars) and ring.form.distance + fills_queue > 1
+    is_straight = is_free or ((in_order or not by_dma) and (bool(own_loads) or indices_first))
     short = transfers = lowered(ring.copies, tracer.live if is_straight else a.TRUE)
     pairs = list(zip(ring.copies, transfers, strict=True))
     is_split = bool(is_straight and ring.unmasked and ring.full_tiles)

@@ -75,7 +75,7 @@ class Place:
     neighbours: Sequence[RowAccess]
     """All that are issued there."""
     live: Expr = a.TRUE
-    """Where this is false, no global memory is touched. DMA is given one only if it `needs_no_branch`."""
+    """Where this is false, no tensor is touched. DMA is given one only on gfx9."""
 
 
 @dataclass(frozen=True)
@@ -134,8 +134,8 @@ class Engine(ABC):
         """The transfer's `finish` has nothing to do in a tile where all of these hold."""
         return []
 
-    def needs_no_branch(self, access: RowAccess, options: CompileOptions) -> bool:
-        """Whether it can be issued for a tile that the loop does not reach, and then touches no global memory."""
+    def has_buffer(self, access: RowAccess, options: CompileOptions) -> bool:
+        """Whether it reads through a buffer, which is emptied at no cost for a tile that the loop does not reach."""
         return False
 
     def with_fewer_masks(self, access: RowAccess) -> Engine:
