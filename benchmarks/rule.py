@@ -12,7 +12,8 @@ from typing import NamedTuple
 
 from corpus import CASES, KERNELS, summary
 from support.corpus.launches import Launch
-from support.corpus.survey import instructions
+from support.corpus.others import OTHERS
+from support.corpus.survey import compare, instructions
 from tables import ARCHS, Rows, main
 from triton.compiler.errors import CompilationError
 from triton.runtime.errors import OutOfResources
@@ -70,6 +71,21 @@ def variants() -> Rows:
         yield arch, str(len(found)), summary([each[0] for each in found]), f"{ratio:.2f}x, `{name}` with `{options}`"
 
 
+@functools.cache
+def other(name: str, arch: str) -> float:
+    found = float(compare(OTHERS[name](arch)).speedup)
+    print(name, arch, found, file=sys.stderr, flush=True)
+    return found
+
+
+def others() -> Rows:
+    yield "target", "other launches", "over stock as shipped", "the worst"
+    for arch in ARCHS:
+        found = {name: other(name, arch) for name in OTHERS if arch in OTHERS[name].archs}
+        worst = min(found, key=found.__getitem__)
+        yield arch, str(len(found)), summary(list(found.values())), f"{found[worst]:.2f}x, `{worst}`"
+
+
 class Tuned(NamedTuple):
     """Modelled microseconds."""
 
@@ -115,4 +131,4 @@ def search() -> Rows:
 
 
 if __name__ == "__main__":
-    main(__doc__, {table.__name__: ("docs/performance.md", table) for table in (variants, search)})
+    main(__doc__, {table.__name__: ("docs/performance.md", table) for table in (variants, others, search)})

@@ -3,7 +3,23 @@
 import torch
 import triton.language as tl
 
-from .inputs import BF16, DECODE, PREFILL, aligned, e8m0, ints, octets, pages, rand, scales, starts, tuned, zeros
+from .inputs import (
+    BF16,
+    DECODE,
+    PREFILL,
+    aligned,
+    e8m0,
+    ints,
+    octets,
+    pages,
+    ragged,
+    rand,
+    scales,
+    sorted_slots,
+    starts,
+    tuned,
+    zeros,
+)
 from .launches import CASES, MX, Bag, case
 
 __all__ = ["CASES"]
@@ -151,10 +167,6 @@ def vllm_reshape_and_cache(w, m):
     )
 
 
-def _ragged(queries, each, rows):
-    return ints(torch.cat([torch.randperm(rows)[:each] for _ in range(queries)])), starts([each] * queries)
-
-
 @case(
     "vllm.v1.attention.ops.rocm_aiter_mla_sparse",
     "_sparse_attn_prefill_ragged_kernel",
@@ -163,7 +175,7 @@ def _ragged(queries, each, rows):
 )
 def vllm_dsv4_sparse_prefill(w, m, queries=16):
     m._rocm_sparse_attn_prefill_ragged_triton(
-        rand(queries, 16, 512), rand(2048, 512), *_ragged(queries, 500, 2048), 0.04, torch.zeros(16), 448, 64
+        rand(queries, 16, 512), rand(2048, 512), *ragged(queries, 500, 2048), 0.04, torch.zeros(16), 448, 64
     )
 
 
@@ -174,13 +186,13 @@ def vllm_dsv4_sparse_decode(w, m, queries=256):
     m._rocm_sparse_attn_decode_ragged_triton(
         rand(queries, 16, 512),
         main,
-        *_ragged(queries, 128, 2048),
+        *ragged(queries, 128, 2048),
         0.04,
         torch.zeros(16),
         448,
         64,
         extra,
-        *_ragged(queries, 512, 2048),
+        *ragged(queries, 512, 2048),
     )
 
 
@@ -473,17 +485,13 @@ def aiter_indexer_logits(w, m, batch=64):
 # Training libraries --------------------------------------------------------------------------------------------------
 
 
-def _sorted_slots(tokens, top_k=2, experts=4):
-    return torch.rand(tokens, experts).topk(top_k).indices.flatten().sort(stable=True)
-
-
 @case(
     "unsloth.kernels.moe.grouped_gemm.kernels.forward", "_grouped_gemm_forward_kernel", "x_ptr", large=dict(tokens=4096)
 )
 def unsloth_grouped_gemm(w, m, tokens=256):
     """Its launcher insists on a GPU, so this launches the kernel, with one configuration from its autotuner's range."""
     n, k = 1536, 2048
-    expert, order = _sorted_slots(tokens)
+    expert, order = sorted_slots(tokens)
     m._grouped_gemm_forward_kernel[(w.units,)](
         x_ptr=rand(tokens, k),
         w_ptr=rand(4 * n, k),
@@ -511,4 +519,4 @@ _SCATTERMOE = "axolotl.integrations.kernels.libs.scattermoe_lora.kernels.ops"
 
 @case(_SCATTERMOE, "_group", "src_ptr")
 def scattermoe_group(w, m):
-    m.group(rand(256, 2048), _sorted_slots(256)[1], fan_out=2)
+    m.group(rand(256, 2048), sorted_slots(256)[1], fan_out=2)

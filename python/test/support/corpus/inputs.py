@@ -67,6 +67,14 @@ def aligned(tokens, top_k, experts, block):
     return choice, order, owner, ints([used])
 
 
+def ragged(queries, each, rows):
+    return ints(torch.cat([torch.randperm(rows)[:each] for _ in range(queries)])), starts([each] * queries)
+
+
+def sorted_slots(tokens, top_k=2, experts=4):
+    return torch.rand(tokens, experts).topk(top_k).indices.flatten().sort(stable=True)
+
+
 def tuned(world, package, file, tokens):
     """The entry of a shipped tuning file that is nearest to `tokens`."""
     path = max(p for p in source_root(package).rglob("*.json") if p.name == file)
