@@ -20,14 +20,12 @@ from triton.runtime.errors import OutOfResources
 
 import triton_amd_gather as tag
 from triton_amd_gather.simulator import HazardError
-from triton_amd_gather.tuning.search import Search, fastest
+from triton_amd_gather.tuning.search import SECONDS, Search, fastest
 from triton_amd_gather.tuning.trials import OnSimulator
 
 STEPS = ("BLOCK_SIZE_K", "BLOCK_K", "TILE_SIZE", "ChunkK", "BLOCK_N")
 """The names that the corpus has for the length of a loop's step. A kernel's is the first that it has."""
 CHANGES = ("half the step", "twice the warps", "half the warps", "twice the step")
-SECONDS = 90
-"""What `tune` gives a search by default."""
 
 
 def with_dots(arch: str, stride: int) -> Iterator[tuple[int, str]]:

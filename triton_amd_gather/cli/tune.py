@@ -12,6 +12,7 @@ from ..dispatch import tuning_file
 from ..simulator import ARCHS
 from ..status import FAILED, INTERRUPTED, OK, CannotRunError
 from ..suites import environment
+from ..tuning.search import SECONDS
 from ..tuning.tuner import Tuner
 from .common import scripts
 from .common.options import architecture, output_file
@@ -27,7 +28,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", required=True, type=output_file, metavar="FILE", help="the file to make or add to")
     parser.add_argument("--arch", type=architecture, help=f"the target: {', '.join(ARCHS)} (default: this GPU)")
     parser.add_argument("--mode", choices=CHOOSING, default="auto", help="with fast, loops may be split too")
-    parser.add_argument("--seconds", type=float, default=90, metavar="N", help="the time for each search (default: 90)")
+    parser.add_argument(
+        "--seconds", type=float, default=SECONDS, metavar="N", help="the time for each search (default: %(default)s)"
+    )
     parser.add_argument("--full", action="store_true", help="simulate every workgroup, however long that takes")
     parser.add_argument("--json", action="store_true", help="print JSON in place of the table")
 

@@ -16,6 +16,8 @@ from .agreement import agreement
 from .space import STEPS, Candidate, Family
 from .trials import Device, Time, Trial
 
+SECONDS = 90
+"""The time that a search gets by default."""
 _NOISE = 0.01
 """A candidate must be this much faster than an earlier, and so simpler, one."""
 

@@ -199,6 +199,25 @@ def test_an_attention_goes_on_over_its_new_keys_and_loads_each_index_once_in_a_w
 
 
 @triton.jit
+def long_tiles(Cache, Slots, Q, Out, count):
+    r, d, h = tl.arange(0, 128), tl.arange(0, 128), tl.arange(0, 16)
+    q, total = tl.load(Q + h[:, None] * 128 + d[None, :]), tl.zeros((16, 128), tl.float32)
+    for start in range(0, count, 128):
+        slots = tl.load(Slots + start + r, mask=start + r < count, other=0).to(tl.int64)
+        total = attend(q, Cache + slots[:, None] * 128 + d[None, :], total, (start + r < count)[:, None])
+    tl.store(Out + h[:, None] * 128 + d[None, :], total)
+
+
+@pytest.mark.parametrize("arch", ["gfx1250"])
+def test_no_copy_waits_for_an_exchange_that_started_after_the_copy_before(gpu):
+    inputs = random(200, 128) / 8, row_numbers(300, 0, 200), random(16, 128) / 8
+    inputs[0].ptr_range = lambda: 1 << 33
+    code = run(gpu, long_tiles, "Cache", inputs, (16, 128), 300).asm["amdgcn"]
+    order = "".join("e" if "bpermute" in x else "c" for x in re.findall(r"ds_bpermute|load_async_to_lds", code))
+    assert "e" * 16 + "c" * 16 in order and "cec" not in order
+
+
+@triton.jit
 def scaled_blocks(X, Rows, Scales, W, Out, count):
     m, k = tl.arange(0, 32), tl.arange(0, 64)
     x, total = X + tl.load(Rows + m)[:, None] * 512 + k[None, :], tl.zeros((32, 32), tl.float32)

@@ -157,6 +157,7 @@ class Scope:
         return self.tables[tensor][1]
 
     def run(self, statements: Sequence[code.Statement]) -> None:
+        self.exchange_first([statement for statement in statements if isinstance(statement, code.Call)])
         for statement in statements:
             match statement:
                 case code.Call(name, args):
@@ -176,6 +177,14 @@ class Scope:
                     self.nest("scf.if", [self.value(condition)], None, then, otherwise)
                 case code.Repeat(counter, body):
                     self.nest("scf.for", [self.value(a.const(n)) for n in (0, counter.high + 1, 1)], counter, body)
+
+    def exchange_first(self, calls: Sequence[code.Call]) -> None:
+        """Start all the exchanges between lanes that the calls need. LLVM may await each before it starts the next."""
+        needed = walk(code.expressions(calls), ITERATIONS)
+        if exchanges := [x for x in needed if x.op == "call" and x.data.endswith("bpermute") and x not in self.values]:
+            for x in exchanges:
+                self.value(x)
+            self.run([code.NO_REORDERING])
 
     def before_lanes_part(self, branch: code.If) -> None:
         """Compute what needs all lanes, and what they share.
