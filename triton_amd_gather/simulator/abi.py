@@ -8,7 +8,7 @@ import numpy as np
 from .allocations import Storage
 from .errors import UnsupportedError
 from .formats import Array
-from .memory import CONSTANT_BASE, SCRATCH_BASE, GlobalMemory
+from .memory import CONSTANT_BASE, SWIZZLED_SCRATCH, GlobalMemory
 from .printing import Printer
 from .program import Program
 from .wave import TTMP, Wave
@@ -85,7 +85,7 @@ class Dispatch:
         if program.listing.constants:
             memory.allocate("the kernel's constants", program.listing.constants + bytes(64), CONSTANT_BASE)
         user_registers = {
-            "private_segment_buffer": struct.pack("<QII", SCRATCH_BASE, 0xFFFFFFFF, 0),
+            "private_segment_buffer": struct.pack("<QII", SWIZZLED_SCRATCH, 0xFFFFFFFF, 0),
             "dispatch_ptr": struct.pack("<Q", memory.allocate("the dispatch packet", packet)),
             "queue_ptr": bytes(8),
             "kernarg_segment_ptr": struct.pack("<Q", memory.argument_segment),

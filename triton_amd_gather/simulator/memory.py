@@ -25,7 +25,8 @@ _LINE = 1 << 32
 _LEAST_BATCH = 256
 _NO_RANGES: Array = np.empty((0, 2), np.int64)
 CONSTANT_BASE = 1 << 30  # the kernel's data sections
-SCRATCH_BASE = 1 << 36  # gfx90a reaches its spill slots through a buffer descriptor with this base
+SCRATCH_BASE = 1 << 36
+SWIZZLED_SCRATCH = SCRATCH_BASE | 1 << 63  # gfx90a's descriptor of its spill slots has this base and swizzle bit
 SHARED_APERTURE = 3 << 36
 PRIVATE_APERTURE = SCRATCH_BASE
 

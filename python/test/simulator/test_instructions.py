@@ -59,6 +59,17 @@ def test_a_buffer_lane_out_of_range_writes_zero_and_an_inactive_one_nothing():
     assert lds_after("gfx942", body, torch.arange(64, dtype=torch.int32)).tolist() == expected
 
 
+def test_an_empty_buffer_is_not_scratch_even_at_the_same_address():
+    body = f"""
+        s_mov_b32 s8, 0
+        s_mov_b32 s9, {SCRATCH_BASE >> 32}
+        s_mov_b64 s[10:11], 0
+        v_lshlrev_b32 v1, 2, v0
+        buffer_load_dword v1, s[8:11], 0 offen lds
+    """
+    assert lds_after("gfx942", body, torch.arange(64, dtype=torch.int32)).tolist() == [0] * 64 + [POISON] * 192
+
+
 @pytest.mark.parametrize("bits", [8, 32, 64, 128])
 def test_async_copies_to_lds_and_back(bits):
     size = bits // 8

@@ -9,7 +9,7 @@ from ..errors import HazardError, UnsupportedError
 from ..formats import DTYPES, POISON, Array
 from ..lds import Span, is_masked, lane_span, slot_span, wide_spans
 from ..lockstep import WideWave, either
-from ..memory import SCRATCH_BASE
+from ..memory import SCRATCH_BASE, SWIZZLED_SCRATCH
 from ..wave import M0, Wave
 from .decoder import Decoder, Operand, Run, instruction
 from .transfer import DATA, Atomic, Data
@@ -48,7 +48,7 @@ class Addressing:
             in_aperture = self.space == "flat" and addresses[w.exec.bit_length() - 1] >> 32 == SCRATCH_BASE >> 32
             return addresses, _whole(active, size), self.space == "scratch" or in_aperture
         start, limit = self.resource(w)
-        if start == SCRATCH_BASE:  # swizzled: the scalar offset counts bytes of the whole wave
+        if start == SWIZZLED_SCRATCH:  # the scalar offset counts bytes of the whole wave
             return offsets.astype(np.int64) + (SCRATCH_BASE + self.immediate + moved // w.lanes), [], True
         if offsets.item(offsets.argmax()) + self.immediate <= min(limit - moved - size, 0xFFFFFFFF):
             return offsets.astype(np.int64) + (start + moved + self.immediate), _whole(active, size), False
@@ -65,7 +65,7 @@ class Addressing:
             starts, limits = zip(*map(self.resource, waves), strict=True)
             rooms = [limit - base - self.immediate for limit, base in zip(limits, bases, strict=True)]
             highest = offsets.item(offsets.argmax())
-            if SCRATCH_BASE in starts or highest + self.immediate >> 32:
+            if SWIZZLED_SCRATCH in starts or highest + self.immediate >> 32:
                 return None
             if highest + size > min(rooms):
                 room = _by_wave(rooms, lanes)
@@ -108,14 +108,14 @@ def _in_range(offsets: Array, limit: int, active: Array | None, size: int) -> Pi
 
 
 def buffer_resource(d: Decoder, operand: Operand) -> Callable[[Wave], tuple[int, int]]:
-    """Reads a raw buffer descriptor as (address, size in bytes)."""
+    """Reads a raw buffer descriptor as (address, size in bytes). On gfx9 the address keeps the swizzle bit."""
     d.use(operand)
     first, gfx9 = operand.index, d.machine.gfx9
 
     def read(w: Wave) -> tuple[int, int]:
         low, high, records, flags = w.s[first : first + 4]
         if gfx9:
-            return low | (high & 0xFFFF) << 32, records
+            return low | (high & 0x8000FFFF) << 32, records
         return low | (high & 0x1FFFFFF) << 32, high >> 25 | records << 7 | (flags & 63) << 39
 
     return read
