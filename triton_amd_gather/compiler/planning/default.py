@@ -30,6 +30,8 @@ _MORE_RELOADS = 1.2
 _LEAN = 0.8
 """Stock's kernel seldom takes less than this share of our registers."""
 _LEAST_DEPTH = 16
+_FEW_PIECES = 4
+"""K and V, each with its scales. With more tiles to convert, their extra trips cost more than the prefetch saves."""
 _INSTRUCTION = 16 * 16
 _ELEMENTS_A_WAVE = 4096
 """An accumulator of this size takes a quarter of the registers that two waves on a SIMD have each."""
@@ -157,7 +159,13 @@ def check_ring(ring: Ring, needs: LoopNeeds, stages: int, options: CompileOption
         return Refusal(f"a dot sums fewer than {_LEAST_DEPTH} terms, which leaves too little work to overlap; {_TRY}")
     if (registers := needs.registers(ring)) > _SPILLS * (most := most_registers(options)):
         return Refusal(f"the loop would need about {registers:.0f} VGPRs, and spill all beyond {most}; {_TRY}")
-    if options.target.has_tdm or stages < 2:
+    if options.target.has_tdm:
+        return None
+    if needs.restages and (pieces := len(needs.tiles)) > _FEW_PIECES:
+        return Refusal(
+            f"each of the loop's {pieces} tiles would take one more trip through LDS to be converted; {_TRY}"
+        )
+    if stages < 2:
         return None
     has_masks = any(access.mask.deps & ITERATIONS for access in ring.accesses)
     if needs.is_transposed_gemm:

@@ -104,6 +104,8 @@ class LoopNeeds:
         kept |= {factor for dot in self.dots for factor in dot.factors if not loop.defines(factor)}
         products = [dot.op.result for dot in self.dots if Constant.of(dot.accumulator.op)]
         computed = [x for x in exchanged if isinstance(encoding_of(x, module), BlockedEncoding)]
+        self.restages = sum(byte_size(x.type) for x in computed) >= sum(tile.bytes for tile in tiles)
+        """Whether the tiles, once converted, pass through LDS again on their way to a dot."""
         self._body = sum(map(registers, kept)) + _TEMPORARIES * 64 / options.target.wave_size
         self._body += max(map(registers, products), default=0) + 2 * max(map(registers, computed), default=0)
         if self.dots:  # a copy of a product that is stored
