@@ -218,6 +218,24 @@ def test_no_copy_waits_for_an_exchange_that_started_after_the_copy_before(gpu):
 
 
 @triton.jit
+def gathered_gemm(X, Rows, W, Out, count):
+    r = tl.arange(0, 64)
+    x, total = X + tl.load(Rows + r)[:, None] * 512 + r[None, :], tl.zeros((64, 64), tl.float32)
+    for start in range(0, count * 64, 64):
+        total = tl.dot(tl.load(x + start), tl.load(W + r[None, :] * 512 + start + r[:, None]), total)
+    tl.store(Out + r[:, None] * 64 + r[None, :], total)
+
+
+@pytest.mark.parametrize("arch", ["gfx950"])
+@pytest.mark.parametrize("count", [2, 7])
+def test_a_lone_waves_copies_start_between_its_matrix_instructions(gpu, count):
+    inputs = random(40, 512), row_numbers(64, 0, 40), random(64, 512)
+    inputs[2].ptr_range = lambda: 1 << 33
+    code = run(gpu, gathered_gemm, "X", inputs, (64, 64), count).asm["amdgcn"]
+    assert "mcm" in "".join("m" if x == "v_mfma" else "c" for x in re.findall(r"v_mfma|offen lds|load_lds", code))
+
+
+@triton.jit
 def scaled_blocks(X, Rows, Scales, W, Out, count):
     m, k = tl.arange(0, 32), tl.arange(0, 64)
     x, total = X + tl.load(Rows + m)[:, None] * 512 + k[None, :], tl.zeros((32, 32), tl.float32)

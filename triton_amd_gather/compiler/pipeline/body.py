@@ -10,7 +10,7 @@ from ..planning.engine import Copy
 from ..planning.layout import log2
 from ..planning.plan import Ring
 from ..symbolic import algebra as a
-from ..symbolic.code import IS_FULL, LOADS_IN_ORDER, NO_REORDERING, SLOT, If, at_most, priority
+from ..symbolic.code import IS_FULL, LOADS_IN_ORDER, NO_REORDERING, SLOT, If, at_most, priority, woven
 from ..symbolic.expr import STEPS, THREADS, WAVES, Expr
 from . import lds
 from .emit import Scope
@@ -145,6 +145,9 @@ class Body:
 
     def compute(self, step: Step) -> None:
         self.place([*self.views.ops, *self.ring.loop.body.ops[:-1]])
+
+    def weave(self, step: Step) -> None:
+        self.top.run(woven(self.work.counts["vector"]))
 
     def close(self) -> None:
         """Yield what the next iteration needs, and give the loop its new body."""

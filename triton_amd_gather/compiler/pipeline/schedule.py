@@ -35,6 +35,8 @@ class Phase(Enum):
     """That dot. Then its tiles are read into registers for any later use."""
     COMPUTE = auto()
     """The loop's own body, which reads the rest of the tile from LDS."""
+    WEAVE = auto()
+    """LLVM places the copies since the last fence between the matrix instructions."""
     FENCE = auto()
     """LLVM moves no instruction across this."""
 
@@ -100,7 +102,9 @@ def _in_step(form: Form, work: Work) -> list[Step]:
         cut = copies.index(issue)
         reads = [*copies[:cut], issue, _FENCE, *reads, _FENCE]
         copies = [replace(issue, slice=1), *copies[cut + 1 :]]
-    return [*first, *arrive, _BARRIER, *second, *reads, *copies, _FENCE, Step(Phase.COMPUTE)]
+    compute = Step(Phase.COMPUTE)
+    last = [_FENCE, *copies, compute, Step(Phase.WEAVE)] if work.weaves else [*copies, _FENCE, compute]
+    return [*first, *arrive, _BARRIER, *second, *reads, *last]
 
 
 def _in_turns(form: Form, work: Work) -> list[Step]:

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 
-from ..ir import Op
+from ..ir import Op, shape_of
+from ..ir.views import Dot
 from ..planning.engine import CompileOptions, Copy, Place
 from ..planning.plan import Ring
 from ..symbolic import algebra as a
@@ -14,6 +15,9 @@ from ..symbolic.code import IS_FULL, If, Statement, Transfer
 from ..symbolic.expr import Expr
 from .prefetch import register_loads
 from .versions import by_iteration, choose_version, has_fixed_guards
+
+_LONG_DOT = 32
+"""With fewer rows or columns a dot is soon done, and the copies would only start later."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,8 @@ class Work:
     """Whether a tile goes through registers."""
     indices_first: bool
     """Whether index loads precede the copies. If they follow, each takes over the register of the one before."""
+    weaves: bool
+    """Whether the copies start between the dot's instructions, and not ahead of them."""
     runs_past_the_end: bool
     """Whether tiles that the loop does not reach are issued, as loads of nothing that write zeros."""
 
@@ -74,7 +80,9 @@ def lower_ring(ring: Ring, options: CompileOptions, addresses: Sequence[Expr]) -
     # Behind a tile that reaches the limit in flight, an index load would stall its wave until rows arrive.
     fills_queue = sum(copy.layout.data_bytes for copy in ring.copies) >= options.target.in_flight
     indices_first = in_order and bool(fetching or ring.scalars) and ring.form.distance + fills_queue > 1
-    is_straight = is_free or ((in_order or not by_dma) and (bool(own_loads) or indices_first))
+    cut = _within_the_limit(ring, options)
+    weaves = in_order and not (fetching or own_loads or ring.scalars or cut) and _can_hide_copies(ring, options)
+    is_straight = is_free or weaves or ((in_order or not by_dma) and (bool(own_loads) or indices_first))
     short = transfers = lowered(ring.copies, tracer.live if is_straight else a.TRUE)
     pairs = list(zip(ring.copies, transfers, strict=True))
     is_split = bool(is_straight and ring.unmasked and ring.full_tiles)
@@ -96,7 +104,6 @@ def lower_ring(ring: Ring, options: CompileOptions, addresses: Sequence[Expr]) -
         return by_iteration([If(tracer.live, issue)], tracer.iteration)
 
     finishing = {copy.access.op: transfer.finish for copy, transfer in zip(ring.copies, transfers, strict=True)}
-    cut = _within_the_limit(ring, options)
     return Work(
         transfers=pairs,
         first_issue=_issued(transfers) if is_straight else [If(tracer.live, _issued(transfers))],
@@ -109,8 +116,18 @@ def lower_ring(ring: Ring, options: CompileOptions, addresses: Sequence[Expr]) -
         is_split=is_split,
         is_staged=len(by_dma) < len(ring.copies),
         indices_first=indices_first,
+        weaves=weaves,
         runs_past_the_end=is_straight and bool(by_dma),
     )
+
+
+def _can_hide_copies(ring: Ring, options: CompileOptions) -> bool:
+    """Whether no other wave multiplies while this one starts its copies, and its own dot is long enough to."""
+    dots = list(Dot.inside(ring.loop))
+    is_long = len(dots) == 1 and min(shape_of(dots[0].op.result.type)) >= _LONG_DOT
+    is_plain = ring.form.name == "plain" and ring.unmasked is None and not ring.tracer.writes
+    are_few = all(copy.engine.lane_bytes == 16 for copy in ring.copies)
+    return options.recipe.chip == "idle" and bool(ring.first_reads) and is_long and is_plain and are_few
 
 
 def _within_the_limit(ring: Ring, options: CompileOptions) -> int | None:

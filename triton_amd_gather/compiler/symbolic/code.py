@@ -83,6 +83,13 @@ LOADS_IN_ORDER = Call("llvm.amdgcn.sched.barrier", (a.const(0x78F),))
 """The mask lets every kind of instruction cross but those that access global memory."""
 
 
+def woven(copies: int) -> list[Call]:
+    """Asks LLVM to start a third of the copies under the reads of LDS, and one after each matrix instruction."""
+    matrix, memory, first = 0x8, 0x10, -(-copies // 3)
+    groups = [(memory, first), *[(matrix, 1), (memory, 1)] * (copies - first)]
+    return [Call("llvm.amdgcn.sched.group.barrier", (a.const(kind), a.const(n), a.const(0))) for kind, n in groups]
+
+
 def priority(level: int) -> Call:
     """Of the wave, among those that could issue on its SIMD."""
     return Call("llvm.amdgcn.s.setprio", (a.const(level, "i16"),))

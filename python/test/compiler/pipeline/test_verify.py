@@ -52,7 +52,13 @@ def test_a_misplaced_step_is_named(depth, steps, message):
 
 FORMS = [Form(1), Form(3), Form(1, True), Form(2, True), Form(2, slices=2), Form(1, True, 2), Form(2, True, 4)]
 WORK = SimpleNamespace(
-    late_issue=[], own_loads=[], is_counted=True, indices_first=False, counts={"vector": 1}, is_staged=False
+    late_issue=[],
+    own_loads=[],
+    is_counted=True,
+    indices_first=False,
+    counts={"vector": 1},
+    is_staged=False,
+    weaves=False,
 )
 
 
