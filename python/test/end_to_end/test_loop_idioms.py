@@ -6,7 +6,7 @@ import pytest
 import torch
 import triton
 import triton.language as tl
-from support.lowered import assert_moved, assert_overlapped, on, row_numbers
+from support.lowered import assert_moved, assert_overlapped, dma_of, on, row_numbers
 
 TARGETS = pytest.mark.parametrize(
     "arch", ["gfx950", *(pytest.param(arch, marks=pytest.mark.slow) for arch in ("gfx1250", "gfx942"))]
@@ -194,7 +194,7 @@ def cached_then_new(Cache, Slots, New, Start, Out, cached, new, page):
 def test_an_attention_goes_on_over_its_new_keys_and_loads_each_index_once_in_a_wave(gpu):
     inputs = random(128, 128) / 8, row_numbers(300, 0, 96), random(320, 128) / 8, torch.tensor([70]).int()
     compiled = run(gpu, cached_then_new, "Cache", inputs, (64, 128), 300, 200, 24)
-    assert_moved(gpu, compiled, "New", "register" if gpu.arch == "gfx942" else None, but_for=64 * 128 * 2)
+    assert_moved(gpu, compiled, "New", "register" if gpu.arch == "gfx942" else dma_of(gpu.arch), but_for=64 * 128 * 2)
     assert len(compiled.metadata.gather_forms) == 2 and "ds_bpermute" in compiled.asm["amdgcn"]
 
 
