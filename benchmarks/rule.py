@@ -25,14 +25,14 @@ from triton_amd_gather.tuning.trials import OnSimulator
 
 STEPS = ("BLOCK_SIZE_K", "BLOCK_K", "TILE_SIZE", "ChunkK", "BLOCK_N")
 """The names that the corpus has for the length of a loop's step. A kernel's is the first that it has."""
-CHANGES = ("half the step", "twice the warps", "half the warps", "twice the step")
+CHANGES = ("twice the step", "half the step", "twice the warps", "half the warps")
 
 
-def with_dots(arch: str, stride: int) -> Iterator[tuple[int, str]]:
+def with_dots(arch: str, stride: int, first: int = 0) -> Iterator[tuple[int, str]]:
     """Every so many of the launches, numbered. Each target starts at another."""
     names = [name for name in KERNELS if arch in CASES[name].archs and not name.endswith("huge")]
     names = [name for name in names if not any(word in name for word in ("reshape", "mamba", "scattermoe"))]
-    return enumerate(names[ARCHS.index(arch) % stride :: stride])
+    return enumerate(names[(first + ARCHS.index(arch)) % stride :: stride])
 
 
 def changed(launch: Launch, change: str) -> dict[str, int]:
@@ -63,7 +63,7 @@ def variant(name: str, arch: str, change: str) -> tuple[float, str] | None:
 def variants() -> Rows:
     yield "target", "variants", "over stock with the same options", "the worst"
     for arch in ARCHS:
-        tried = ((name, variant(name, arch, CHANGES[n % len(CHANGES)])) for n, name in with_dots(arch, 2))
+        tried = ((name, variant(name, arch, CHANGES[n % len(CHANGES)])) for n, name in with_dots(arch, 2, first=1))
         found = [(*result, name) for name, result in tried if result]
         ratio, options, name = min(found)
         yield arch, str(len(found)), summary([each[0] for each in found]), f"{ratio:.2f}x, `{name}` with `{options}`"
