@@ -181,7 +181,7 @@ class Scope:
     def exchange_first(self, calls: Sequence[code.Call]) -> None:
         """Start all the exchanges between lanes that the calls need. LLVM may await each before it starts the next."""
         needed = walk(code.expressions(calls), ITERATIONS)
-        if exchanges := [x for x in needed if x.op == "call" and x.data.endswith("bpermute") and x not in self.values]:
+        if exchanges := [x for x in needed if code.is_exchange(x) and x not in self.values]:
             for x in exchanges:
                 self.value(x)
             self.run([code.NO_REORDERING])

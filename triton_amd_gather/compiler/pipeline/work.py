@@ -126,8 +126,8 @@ def _can_hide_copies(ring: Ring, options: CompileOptions) -> bool:
     dots = list(Dot.inside(ring.loop))
     is_long = len(dots) == 1 and min(shape_of(dots[0].op.result.type)) >= _LONG_DOT
     is_plain = ring.form.name == "plain" and ring.unmasked is None and not ring.tracer.writes
-    are_few = all(copy.engine.lane_bytes == 16 for copy in ring.copies)
-    return options.recipe.chip == "idle" and bool(ring.first_reads) and is_long and is_plain and are_few
+    are_wide = all(copy.engine.lane_bytes == 16 for copy in ring.copies)
+    return options.recipe.chip == "idle" and bool(ring.first_reads) and is_long and is_plain and are_wide
 
 
 def _within_the_limit(ring: Ring, options: CompileOptions) -> int | None:

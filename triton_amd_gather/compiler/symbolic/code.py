@@ -197,8 +197,13 @@ def from_lane(x: Expr, lane: Expr) -> Expr:
     return node("assume", x.type, (result,), KnownBits(x.low, x.high, x.zeros))
 
 
+def is_exchange(x: Expr) -> bool:
+    """Whether each lane reads the value of a lane that it names, which takes a wait."""
+    return x.op == "call" and x.data.endswith("bpermute")
+
+
 def reads_other_lanes(x: Expr) -> bool:
-    return x.op == "call" and x.data.endswith(("readlane", "bpermute"))
+    return is_exchange(x) or (x.op == "call" and x.data.endswith("readlane"))
 
 
 def at_most(x: Expr, high: int) -> Expr:
