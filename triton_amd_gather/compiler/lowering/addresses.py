@@ -7,7 +7,7 @@ from functools import reduce
 from ..analysis.access import RowAccess
 from ..symbolic import algebra as a
 from ..symbolic.bounds import window
-from ..symbolic.code import call, pointer
+from ..symbolic.code import call, opaque, pointer
 from ..symbolic.expr import COORDINATES, ITERATIONS, MEMORY, ROWS, THREADS, WAVES, Expr, node, walk
 from ..symbolic.linear import base_and_offset, difference, is_small, narrow, split
 
@@ -55,6 +55,15 @@ def from_first_element(access: RowAccess) -> tuple[Expr, Expr] | None:
 def near(base: Expr, offset: Expr) -> Expr:
     """The address at a 32-bit offset, which is not negative, from a base that all lanes share."""
     return node("near", "i64", (in_scalar_registers(base), offset))
+
+
+def from_one_register(offset: Expr) -> Expr:
+    """A 32-bit offset as a lane's part plus a step that all share. The loads of a tile often differ only in the step.
+
+    LLVM would keep the sum of the two in a register for each load, for as long as the loop runs.
+    """
+    step, own = split(offset, THREADS | WAVES | ITERATIONS)
+    return a.add(opaque(own), step) if own.deps & THREADS and step.op != "const" else offset
 
 
 def in_scalar_registers(address: Expr) -> Expr:

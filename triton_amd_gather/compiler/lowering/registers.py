@@ -14,10 +14,13 @@ from ..planning.engine import CompileOptions, Copy, Engine, Place, Violation
 from ..symbolic import algebra as a
 from ..symbolic.code import Counter, Transfer, Write, data_type, half_of
 from ..symbolic.expr import COLUMNS, ITERATIONS, Expr
-from ..symbolic.linear import split
+from ..symbolic.linear import base_and_offset, narrow, split
 from ..targets import Target
-from .addresses import from_first_element, near
+from .addresses import from_first_element, from_one_register, near
 from .lanes import for_each, slices, widest_vector, without_cut_vectors
+
+_MANY_LOADS = 16
+"""A lane that makes so many for a tile has no registers to spare for their offsets."""
 
 
 @dataclass(frozen=True)
@@ -62,6 +65,11 @@ class Registers(Engine):
         tile = None if access.has_small_table else from_first_element(access)
         places = for_each(sources, whole.access, tile[1] if tile else access.address, options)
         for part, (at, mask) in zip(parts, places, strict=True):
+            if len(parts) >= _MANY_LOADS and tile:
+                at = from_one_register(at)
+            elif len(parts) >= _MANY_LOADS and access.has_small_table:
+                base, offset = base_and_offset(at)
+                at = a.add(base, a.resize(from_one_register(narrow(offset)), "i64"))
             source = near(tile[0], at) if tile else a.add(*split(at, ITERATIONS))
             alignment = min(access.aligned_bytes, self.size)
             loaded = a.load(data_type(self.size), source, a.all_of(mask, place.live), alignment)

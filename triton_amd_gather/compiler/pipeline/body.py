@@ -152,13 +152,11 @@ class Body:
     def close(self) -> None:
         """Yield what the next iteration needs, and give the loop its new body."""
         top, block = self.top, self.ring.loop.body
-        # A value that all lanes share may end in a TDM descriptor, and so has to stay a scalar.
         loads = (s for s in self.pipeline.staged if s.expr.op == "load" and self.is_touched_early(s.expr))
-        if in_flight := [
-            (s.expr, s.lead) for s in loads if s.expr.deps & THREADS or s.expr.data or not top.target.has_tdm
-        ]:
+        if in_flight := [(s.expr, s.lead) for s in loads]:
             top.run([NO_REORDERING])  # LLVM would convert or copy an index at once, and wait for it there
-            self.at_hand |= zip(in_flight, top.pinned([self.at_hand[key] for key in in_flight]), strict=True)
+            arrived = top.awaited([(x, self.at_hand[x, lead]) for x, lead in in_flight])
+            self.at_hand |= zip(in_flight, arrived, strict=True)
         end = block.ops[-1]
         end.operands += [top.value(a.add(self.now, 1)), top.value(self.slot_of(1))]
         end.operands += [self.at_hand[x, lead + 1] for x, lead in self.pipeline.carried]

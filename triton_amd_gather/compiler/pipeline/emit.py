@@ -16,6 +16,7 @@ from ..symbolic import code
 from ..symbolic.expr import ITERATIONS, STEPS, THREADS, WAVES, Expr, walk
 from ..targets import Target
 from . import lds
+from .scalars import in_scalar_register
 
 _LOCAL, _ALL = 1, 31  # address spaces of `ttg.barrier`
 _AT_ONCE = 16
@@ -80,7 +81,8 @@ class Scope:
             case "call":
                 return builder.intrinsic(x.data, args, x.type).result
             case "opaque":
-                return builder.value("llvm.inline_asm", args, x.type, asm_string='""', constraints='"=s,0"')
+                register = quote("=v,0" if x.deps else "=s,0")
+                return builder.value("llvm.inline_asm", args, x.type, asm_string='""', constraints=register)
             case "minui" | "minsi" if x.args[1].op == "const" and x.deps & ITERATIONS and not x.deps & THREADS:
                 # LLVM makes a clamp between two constants a vector instruction, and so all that follows from it.
                 args[1] = self.value(code.opaque(x.args[1])) if x.type == "i32" else args[1]
@@ -132,6 +134,15 @@ class Scope:
         step = self.value(running.args[0])
         self.values[running] = self.builder.value("arith.addi", [previous, step], running.type) if previous else step
         return self.values[running]
+
+    def is_for_descriptor(self, load: Expr) -> bool:
+        """Whether all lanes share its value, which may end in a TDM descriptor and so has to be a scalar."""
+        return self.target.has_tdm and not (load.deps & THREADS or load.data)
+
+    def awaited(self, loads: Sequence[tuple[Expr, Value]]) -> list[Value]:
+        """The loads' values from here on. LLVM would wait for a shared one at once, to move it to a scalar register."""
+        pairs = zip(loads, self.pinned([value for _, value in loads]), strict=True)
+        return [in_scalar_register(self.builder, x) if self.is_for_descriptor(load) else x for (load, _), x in pairs]
 
     def pinned(self, values: Sequence[Value]) -> list[Value]:
         """Values of a lane, which nothing can read or copy before this place. One wait serves them all."""

@@ -109,6 +109,9 @@ def _prologue(pipeline: Pipeline) -> list[Value]:
         start_early(before.builder.ops[first:], ring.loop)
         del before.builder.ops[first:]
         before.barrier()  # the buffers may lie where other data was
+        shared = [(tile, s.expr) for tile, s in ahead if s.is_global_load and before.is_for_descriptor(s.expr)]
+        for (tile, x), value in zip(shared, before.awaited([(x, tile.value(x)) for tile, x in shared]), strict=True):
+            tile.values[x] = value
     for tile, staged in ahead:
         if staged.expr.op == "running":
             number = tiles.index(tile)

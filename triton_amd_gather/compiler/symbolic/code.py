@@ -126,9 +126,9 @@ def call(intrinsic: str, type: str, *args: Expr) -> Expr:
     return node("call", type, args, f"llvm.{intrinsic}")
 
 
-def opaque(constant: Expr) -> Expr:
-    """A constant that stays in a scalar register, and that LLVM does not fold."""
-    return node("opaque", constant.type, (constant,))
+def opaque(x: Expr) -> Expr:
+    """`x` in a register, which LLVM cannot look into. A constant stays in a scalar one."""
+    return node("opaque", x.type, (x,))
 
 
 VECTOR_ZERO = a.binary("andi", a.variable("thread", THREADS, 1), opaque(a.const(0)))

@@ -9,8 +9,8 @@ from ...analysis.runs import StridedRows, find_runs
 from ...planning.engine import CompileOptions, Copy, Engine, Place
 from ...planning.layout import log2
 from ...symbolic import algebra as a
-from ...symbolic.code import VECTOR_ZERO, If, Statement, Transfer, read_lane
-from ...symbolic.expr import ITERATIONS, Expr
+from ...symbolic.code import If, Statement, Transfer
+from ...symbolic.expr import Expr
 from ...symbolic.linear import difference, slope
 from ...targets import TDM_LIST_ROWS
 from ..addresses import take_apart
@@ -42,7 +42,7 @@ class TdmStrided(Tdm):
 
     def suits(self, access: RowAccess, options: CompileOptions, rival: Engine) -> bool:
         """The slots of a page need one index for each instruction, where per-lane loads need one in each lane."""
-        is_paged = access.loads_indices_in_loop and access.row_bytes >= 32
+        is_paged = access.loads_indices_in_loop and access.row_bytes >= 64
         return is_paged or super().suits(access, options, rival)
 
     def with_fewer_masks(self, access: RowAccess) -> TdmStrided:
@@ -60,8 +60,7 @@ class TdmStrided(Tdm):
 
 def _run(copy: Copy, runs: StridedRows, first: Expr, lds: Expr) -> Statement:
     start, last = columns_kept(copy.access).start, runs.size - 1
-    parts = (a.substitute(x, {runs.first: first}) for x in (runs.address, runs.kept, runs.holds))
-    whole_address, kept, holds = a.rewrite(parts, _by_lanes)
+    whole_address, kept, holds = (a.substitute(x, {runs.first: first}) for x in (runs.address, runs.kept, runs.holds))
     address = take_apart(whole_address, False, wide=start.constant != 0)
     step = slope(address.offset, runs.row)
     assert step is not None, "a run is evenly spaced"
@@ -88,11 +87,3 @@ def _run(copy: Copy, runs: StridedRows, first: Expr, lds: Expr) -> Statement:
         row_by_row(copy, runs.size, lds, row if holds is a.TRUE else as_written, load_row),
     ]
     return If(usable, [whole.load()], slowly, is_guard=True)
-
-
-def _by_lanes(_: Expr, x: Expr) -> Expr:
-    """Keep a prefetched index in a vector register. LLVM would move it to a scalar one at once, and so wait for it."""
-    if x.op != "load" or not x.deps & ITERATIONS:
-        return x
-    spread = a.add(x.args[0], a.resize(VECTOR_ZERO, "i64", signed=False))
-    return read_lane(a.load(x.type, spread, x.args[1]), 0)
