@@ -6,8 +6,8 @@ A crowded chip then holds more workgroups, and does the work of each once. The r
 import math
 
 from ..compat.triton.launch_options import changed
-from .analysis.reductions import depends_on_order
-from .ir import Module, Value, shape_of
+from .analysis.reductions import EXCHANGING, depends_on_order, way_from_product
+from .ir import Module, shape_of
 from .ir.encodings import MatrixEncoding, encoding_of
 from .ir.views import Dot, For
 from .kernel import Kernel
@@ -18,8 +18,6 @@ from .steps import laid_out_by_stock
 
 _SEE_THE_LAYOUT = ("tt.cat", "allow_reorder", "inline_asm", "tt.print", "tt.atomic", "llvm.amdgcn", "__ockl")
 """Ops whose results may depend on which thread holds an element."""
-_SHAPING = ("tt.broadcast", "tt.expand_dims", "tt.splat", "tt.reshape", "tt.trans", "arith.negf")
-_EXCHANGING = ("ttg.convert_layout", "ttg.local_load", "ttg.local_alloc")
 
 
 def wanted(source: Kernel) -> int | None:
@@ -57,15 +55,9 @@ def is_kept(source: Kernel, fewer: Kernel) -> bool:
 
 def _parts_a_product(source: Kernel, module: Module) -> bool:
     """Whether a product changes its layout before a sum. It is fused only if that takes no exchange between lanes."""
-
-    def is_parted(value: Value) -> bool:
-        has_moved = False
-        while value.op and value.op.name in (*_SHAPING, *_EXCHANGING) and value.op.operands:
-            has_moved, value = has_moved or value.op.name in _EXCHANGING, value.op.operands[0]
-        return has_moved and value.op is not None and value.op.name == "arith.mulf"
-
     sums = (op for op in module.op.nested() if op.name in ("arith.addf", "arith.subf") or depends_on_order(op))
-    return source.triton_options.enable_fp_fusion and any(is_parted(x) for op in sums for x in op.operands)
+    moves = (move.name for op in sums for x in op.operands for move in way_from_product(x))
+    return source.triton_options.enable_fp_fusion and any(name in EXCHANGING for name in moves)
 
 
 def _largest(module: Module) -> int:

@@ -28,7 +28,7 @@ def fit(source: Kernel) -> Kernel:
     """The best candidate for `source`, which is TTIR."""
     candidates = _Candidates(source)
     kernel = candidates.with_fewer_waves() or _better(candidates)
-    is_sized = any(loop.is_sized for loop in candidates.loops) or candidates.was_compared
+    is_sized = any(loop.is_sized for loop in candidates.loops) or candidates.was_compared or kernel.is_fitted_by_size
     is_sized |= bool(candidates.loops) and source.may_take_more_registers
     kernel.metadata["gather_is_sized"] = is_sized or "gather_launched_warps" in kernel.metadata
     kernel.metadata["gather_has_spare_waves"] = bool(candidates.enough_waves and kernel.planned)

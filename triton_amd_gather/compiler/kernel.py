@@ -51,6 +51,8 @@ class Kernel:
     """Whether its loops are lowered whatever the recipe says, because stock's kernel does not run."""
     is_cramped: bool = False
     """Whether its loops take their leanest forms, because it spilled with others."""
+    is_fitted_by_size: bool = False
+    """Whether its registers are fitted to more workgroups only if the chip is not idle."""
     loops: list[Fitted] = field(default_factory=list)
     """Those that have a legal ring, whether it is taken or not."""
     sites: list[Site] = field(default_factory=list)

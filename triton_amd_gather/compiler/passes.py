@@ -45,6 +45,7 @@ STEPS: tuple[tuple[Leg, Callable[[Kernel], bool | None]], ...] = (
     (Leg.PREPARE, steps.share_dots),  # waves that would repeat a dot's rows share its columns instead
     (Leg.PREPARE, steps.stock_layouts),  # more of make_ttgir, up to its loop scheduler
     (Leg.PREPARE, steps.multiply_adds),  # so that all of a kernel's binaries round the same products
+    (Leg.PREPARE, steps.row_masks),  # rows that are never stored need no mask in the loop
     (Leg.PREPARE, steps.operands_in_place),  # a dequantized operand is worked out in its own layout
     (Leg.PREPARE, steps.aligned_strides),  # a stride such as 8 or 72 aligns its rows, which Triton cannot tell
     (Leg.PREPARE, steps.short_strides),  # a buffer can then reach all of a tile, though not all of its table
@@ -56,6 +57,8 @@ STEPS: tuple[tuple[Leg, Callable[[Kernel], bool | None]], ...] = (
     (Leg.LOWER, steps.direct_exchanges),  # waves that share a dot pass on its result in one trip through LDS
     (Leg.LOWER, steps.neighbouring_reads),  # with no transposing read, a lane takes columns that lie side by side
     (Leg.LOWER, steps.short_roundings),  # where no instruction rounds to bfloat16, an operand takes fewer than stock's
+    (Leg.LOWER, steps.short_exponentials),  # tl.exp takes the long way only in a tile with a denormal result
+    (Leg.LOWER, steps.packed_pairs),  # gfx9's packed arithmetic takes neighbouring elements
     (Leg.LOWER, steps.shared_scalars),  # LLVM learns that a reduction gives all lanes the same number
     (Leg.LOWER, steps.lds_addresses),  # our code learns where Triton's buffers are
     (Leg.STOCK, steps.stock_ttgir),  # all of make_ttgir

@@ -12,16 +12,18 @@ from .analysis.nests import is_page_walk
 from .analysis.reductions import loops_with_dots
 from .analysis.sites import LOOPS, Sites, is_scatter
 from .ir import Module, Op, shape_of
-from .ir.views import Dot
+from .ir.views import Dot, For
 from .kernel import UNROLL, Kernel
 from .launch_facts import MULTIPLE, POSITION
 from .lowering import tile_scatter
 from .lowering.verify import verify as verify_transfers
 from .pipeline.emit import define_zeros
 from .pipeline.exchanges import exchange_directly
+from .pipeline.exponentials import shorten_exponentials
 from .pipeline.in_place import build_in_place
 from .pipeline.lds import resolve_addresses
 from .pipeline.neighbours import read_neighbours
+from .pipeline.pairs import pair_arithmetic
 from .pipeline.ring import build_ring
 from .pipeline.roundings import round_operands
 from .pipeline.scalars import share_scalars
@@ -37,6 +39,7 @@ from .prepare.interleaves import fold_interleaves
 from .prepare.loops import normalize_loops
 from .prepare.nests import flatten
 from .prepare.operands import compute_in_place
+from .prepare.row_masks import drop_row_masks
 from .prepare.row_sums import keep_sums_in_lanes
 from .prepare.scalars import load_scalars_first
 from .prepare.skips import list_iterations
@@ -208,6 +211,12 @@ def multiply_adds(kernel: Kernel) -> None:
             kernel.fuses_products |= sum_order.fuse_products(loop, module)
 
 
+def row_masks(kernel: Kernel) -> None:
+    if not kernel.only_defers and kernel.program.mentions("arith.select"):
+        for loop in filter(For.of, _loops_with_gathers(kernel, kernel.program.edit())):
+            drop_row_masks(loop)
+
+
 def operands_in_place(kernel: Kernel) -> None:
     if not kernel.only_defers and kernel.program.mentions(*Dot.NAMES):
         module = kernel.program.edit()
@@ -292,7 +301,17 @@ def neighbouring_reads(kernel: Kernel) -> None:
 
 def short_roundings(kernel: Kernel) -> None:
     if not kernel.options.target.rounds_to_bf16 and kernel.program.mentions("arith.truncf"):
-        round_operands(kernel.program.edit())
+        round_operands(kernel.program.edit(), kernel.options)
+
+
+def short_exponentials(kernel: Kernel) -> None:
+    if not kernel.only_defers and kernel.program.mentions("math.exp") and not kernel.triton_options.allow_flush_denorm:
+        shorten_exponentials(kernel.program.edit(), kernel.options)
+
+
+def packed_pairs(kernel: Kernel) -> None:
+    if not kernel.only_defers and not kernel.options.target.has_tdm:
+        pair_arithmetic(kernel.program.edit(), kernel.options)
 
 
 def shared_scalars(kernel: Kernel) -> None:
@@ -334,7 +353,11 @@ def stock_amdgcn(kernel: Kernel) -> None:
 
 
 def fewer_registers(kernel: Kernel) -> None:
-    if kernel.planned and (workgroups := default.within_reach(kernel.footprint, kernel.options)):
+    if not kernel.planned:
+        return
+    reach = {is_idle: default.within_reach(kernel.footprint, kernel.options, is_idle) for is_idle in (False, True)}
+    kernel.is_fitted_by_size = reach[False] != reach[True]
+    if workgroups := reach[kernel.options.recipe.chip == "idle"]:
         (llir, metadata), roomy = kernel.outputs["llir"], dict(kernel.outputs)
         waves = _waves_between(workgroups, metadata["shared"], kernel)
         kernel.outputs["llir"] = stock_passes.with_waves(llir, *waves), metadata

@@ -28,6 +28,30 @@ def observed_rows(access: RowAccess, tracer: Tracer, users: Users) -> Expr:
     return observed
 
 
+def unseen_unless(masks: Sequence[Value], tile: Value, tracer: Tracer) -> list[Value]:
+    """Those of the `masks` that hold in each row of a loop's `tile` that reaches an output."""
+    users, row = tracer.effects.function.users(), a.row_variable(shape_of(tile.type)[0])
+    outer = [op for op in tracer.anchor.ancestors() if op.name in ("scf.for", "scf.while")]
+    if any(map(_carries_rows, outer)) or (reached := follow_rows([(tile, 0)], users)) is None:
+        return []
+
+    def conditions(mask: Value | None, axis: int) -> set[Expr]:
+        shape = shape_of(mask.type) if mask else ()
+        at = tuple(row if n == axis else a.column_variable(size) for n, size in enumerate(shape))
+        try:
+            return set(a.conjuncts(tracer.element(mask, at))) if mask else set()
+        except (UntraceableError, RecursionError):
+            return set()
+
+    stored = [
+        set() if value in (Access(op).pointer, Access(op).mask) else conditions(Access(op).mask, axis)
+        for op, value, axis in reached
+    ]
+    own = {mask: conditions(mask, 0) for mask in masks}
+    fixed = (mask for mask in masks if own[mask] and all(c.deps == ROWS for c in own[mask]))
+    return [mask for mask in fixed if all(own[mask] <= each for each in stored)]
+
+
 def follow_rows(starts: Sequence[tuple[Value, int]], users: Users) -> list[tuple[Op, Value, int]] | None:
     """Each store that the rows along these axes reach, with its operand and their axis there. None if they mix."""
     seen, stack, reached = set(starts), list(starts), []
@@ -84,7 +108,7 @@ def _stored_rows(store: Op, value: Value, axis: int, access: RowAccess, tracer: 
         return a.TRUE
     # Inside a loop that also holds the store, a value could reach it from an iteration with other indices.
     shared = [op for op in tracer.anchor.ancestors() if op.name in ("scf.for", "scf.while")]
-    if shared and (shared[0] not in store.ancestors() or any(map(_carries_tiles, shared))):
+    if shared and (shared[0] not in store.ancestors() or any(map(_carries_rows, shared))):
         return a.TRUE
     column = a.column_variable(shape[1 - axis])
     try:
@@ -109,5 +133,5 @@ def _stored_rows(store: Op, value: Value, axis: int, access: RowAccess, tracer: 
     return a.FALSE if set(own) <= set(conditions) else a.all_of(*conditions)
 
 
-def _carries_tiles(loop: Op) -> bool:
-    return any(len(shape_of(arg.type)) == 2 and "!tt.ptr" not in arg.type for arg in loop.body.args)
+def _carries_rows(loop: Op) -> bool:
+    return any(shape_of(arg.type) and "!tt.ptr" not in arg.type for arg in loop.body.args)

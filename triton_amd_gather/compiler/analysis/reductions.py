@@ -8,6 +8,8 @@ from ..ir.views import Constant, Dot, kernel_of
 from .tracing import before_conversions
 
 MAXIMA = ("arith.maxnumf", "arith.maximumf")
+EXCHANGING = ("ttg.convert_layout", "ttg.local_load", "ttg.local_alloc")
+_SHAPING = ("tt.broadcast", "tt.expand_dims", "tt.splat", "tt.reshape", "tt.trans", "arith.negf")
 _INTEGER = ("addi", "muli", "andi", "ori", "xori", "maxsi", "maxui", "minsi", "minui")
 _EXACT = (*MAXIMA, "arith.minnumf", "arith.minimumf", *(f"arith.{name}" for name in _INTEGER))
 _PREDICATES = (
@@ -50,11 +52,17 @@ def depends_on_order(op: Op) -> bool:
     return op.name in ("tt.reduce", "tt.scan") and combiner(op) not in _EXACT
 
 
-def is_product(value: Value) -> bool:
-    """Whether LLVM sees the result of a multiplication in each element, which it may fuse into a sum."""
-    while value.op and value.op.name in ("ttg.convert_layout", "tt.broadcast", "tt.expand_dims", "tt.splat"):
-        value = value.op.operands[0]
-    return value.op is not None and value.op.name == "arith.mulf"
+def product_in(value: Value) -> Op | None:
+    """The multiplication whose result LLVM sees in each element, and may fuse into a sum."""
+    return next(iter(way_from_product(value)), None)
+
+
+def way_from_product(value: Value) -> list[Op]:
+    """That multiplication, and the ops that move its result to `value`. Empty if there is none."""
+    way: list[Op] = []
+    while value.op and value.op.name in (*_SHAPING, *EXCHANGING) and value.op.operands:
+        way, value = [value.op, *way], value.op.operands[0]
+    return [value.op, *way] if value.op and value.op.name == "arith.mulf" else []
 
 
 def loops_with_dots(module: Module) -> int:

@@ -1,7 +1,7 @@
 """Moves arithmetic to another layout, so that no tile has to pass through LDS to meet it."""
 
 from ..analysis.consumers import is_elementwise
-from ..analysis.reductions import is_product
+from ..analysis.reductions import product_in
 from ..ir import Builder, Module, Op, Value, shape_of
 from ..ir.encodings import sliced
 from ..ir.types import with_layout
@@ -32,7 +32,7 @@ def recomputed(builder: Builder, value: Value, layout: str, known: Known) -> Val
             (source,) = op.operands
             result = (
                 builder.value(op.name, [source], type)
-                if is_product(source)
+                if product_in(source)
                 else recomputed(builder, source, layout, known)
             )
         elif constant := Constant.of(op):

@@ -20,8 +20,13 @@ from .plan import Fitted, Form, Ring
 _TRY = "`triton-amd-gather tune` tries it anyway"
 _ENOUGH_WAVES = 4
 """With this many waves on each SIMD, one more workgroup hides no more stalls."""
+_ENOUGH_WORKGROUPS = 8
+"""Few launches give a unit more than this many, so LDS that is kept for further ones would lie idle."""
+_FEW_WORKGROUPS = 4
 _CRAMMED = 1.05
 """LLVM can still fit a loop whose registers are guessed at this many times the limit."""
+_SQUEEZED = 1.4
+"""With one wave on a SIMD, LLVM spends registers freely, and can often do with this many times fewer."""
 _SPILLS = 1.1
 """A loop whose registers are guessed at this many times the limit is not worth compiling."""
 FEW_RELOADS = 3
@@ -77,7 +82,7 @@ def choose_ring(rings: Sequence[Ring], needs: LoopNeeds, options: CompileOptions
     def merit(ring: Ring) -> tuple[object, ...]:
         form = ring.form
         # Eight waves that have the unit to themselves would all read, and then all multiply.
-        alternates = form.slices > 1 and (workgroups == 1 or needs.is_staged)
+        alternates = form.slices > (not options.target.has_tdm) and (workgroups == 1 or needs.is_staged)
         ahead = 1 if needs.is_staged else min(form.distance, max(wanted, 2) if alternates else wanted)
         is_simple = (
             not form.takes_turns,
@@ -85,19 +90,34 @@ def choose_ring(rings: Sequence[Ring], needs: LoopNeeds, options: CompileOptions
             (form.slices > 1) == form.refills_early,
             form.depth > 1,
         )
-        return room(ring), alternates, ahead, is_simple, -form.depth, -form.slices, ring.is_padded
+        # The waves of a workgroup start and end together, which in a short loop only other workgroups hide.
+        others = 1 if is_alone else min(_resident(ring, needs), _FEW_WORKGROUPS)
+        return (
+            room(ring),
+            alternates,
+            min(ahead, 2),
+            others,
+            ahead,
+            is_simple,
+            -form.depth,
+            -form.slices,
+            ring.is_padded,
+        )
 
     return max(rings, key=merit)
 
 
 def _enough_workgroups(options: CompileOptions) -> int:
-    return max(_ENOUGH_WAVES * SIMDS // options.waves, 1)
+    return min(max(_ENOUGH_WAVES * SIMDS // options.waves, 1), _ENOUGH_WORKGROUPS)
 
 
 def room_beside(ring: Ring, needs: LoopNeeds) -> int:
     """How many workgroups with this ring share a unit, up to as many as are of use."""
-    most = resident(_lds_bytes(ring, needs), needs.registers(ring), needs.options)
-    return max(min(most, _enough_workgroups(needs.options)), 1)
+    return max(min(_resident(ring, needs), _enough_workgroups(needs.options)), 1)
+
+
+def _resident(ring: Ring, needs: LoopNeeds) -> int:
+    return resident(_lds_bytes(ring, needs), needs.registers(ring), needs.options)
 
 
 def check_beside(fitted: Fitted, earlier: Sequence[Fitted], options: CompileOptions) -> Refusal | None:
@@ -201,9 +221,11 @@ def makes_room(ours: Footprint, largest: int, fewer: CompileOptions, launched: C
     )
 
 
-def within_reach(ours: Footprint, options: CompileOptions) -> int | None:
-    """More workgroups than share a unit now, if LLVM needs to save only a few registers for them."""
-    now, more = (resident(ours.lds_bytes, ours.vgprs / factor, options) for factor in (1, _CRAMMED))
+def within_reach(ours: Footprint, options: CompileOptions, is_idle: bool) -> int | None:
+    """More workgroups than share a unit now, if LLVM can probably save the registers for them."""
+    now = resident(ours.lds_bytes, ours.vgprs, options)
+    factor = _SQUEEZED if now * options.waves <= SIMDS and not is_idle else _CRAMMED
+    more = resident(ours.lds_bytes, ours.vgprs / factor, options)
     return more if options.chooses and 0 < now < more and now * options.waves <= 2 * SIMDS else None
 
 

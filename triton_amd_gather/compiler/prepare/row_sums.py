@@ -11,7 +11,7 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from ..analysis.consumers import only_user
-from ..analysis.reductions import combiner, is_decay, is_product, number
+from ..analysis.reductions import combiner, is_decay, number, product_in
 from ..analysis.tracing import before_conversions
 from ..ir import Builder, Module, Op, Value, shape_of, tensor_type
 from ..ir.encodings import sliced
@@ -54,7 +54,7 @@ def _other_operand(op: Op, value: Value) -> Value:
 def _is_row_sum(op: Op) -> bool:
     is_by_rows = op.name == "tt.reduce" and len(shape_of(op.operands[0].type)) == 2 and op.integer("axis") == 1
     # Stock would add products to each other unrounded.
-    return is_by_rows and combiner(op) == "arith.addf" and not is_product(op.operands[0])
+    return is_by_rows and combiner(op) == "arith.addf" and not product_in(op.operands[0])
 
 
 def _defer(loop: For, carried: Value, decay: Value | None, total: Op, module: Module) -> None:

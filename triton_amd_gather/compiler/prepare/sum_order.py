@@ -6,7 +6,7 @@ A kernel then has the same bits in all of its binaries, whichever layouts they h
 from collections.abc import Collection, Iterator, Mapping
 
 from ..analysis.consumers import is_elementwise
-from ..analysis.reductions import depends_on_order, is_product
+from ..analysis.reductions import depends_on_order, product_in
 from ..analysis.tracing import before_conversions
 from ..ir import Builder, Module, Op, Value, element_type, shape_of
 from ..ir.encodings import MatrixEncoding, encoding_of, sliced
@@ -52,7 +52,7 @@ def fuse_products(loop: Op, module: Module, shapes: Collection[tuple[int, ...]] 
     users, depths, has_any = loop.users(), _depths(loop), False
     for op in [op for op in loop.nested() if op.name in ("arith.addf", "arith.subf")]:
         type, chains = op.result.type, {n: chain for n, x in enumerate(op.operands) if (chain := _product(x, op))}
-        is_wanted = shapes is None or (shape_of(type) in shapes and not all(map(is_product, op.operands)))
+        is_wanted = shapes is None or (shape_of(type) in shapes and not all(map(product_in, op.operands)))
         # A deferred sum is the same code in every binary, and gfx1250 packs it only as a product and a sum.
         if not chains or element_type(type) not in _FUSED or not is_wanted or _name(op, module):
             continue

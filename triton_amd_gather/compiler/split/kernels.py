@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 from ..analysis.effects import may_write
 from ..analysis.partials import Reduction
-from ..analysis.reductions import is_product
+from ..analysis.reductions import product_in
 from ..ir import Module, Value, element_type, pointee
 from ..ir.views import Access, Function, Load, kernel_of
 from .code import SCRATCH, Code
@@ -150,7 +150,7 @@ def _keep_unfused(reduction: Reduction, one: Value) -> None:
 
     Fused, the two differ by a rounding error. That overflows the exponential in a part that has only masks of -1e30.
     """
-    for op in (op for op in reduction.shifts if is_product(op.operands[0])):
+    for op in (op for op in reduction.shifts if product_in(op.operands[0])):
         code = Code(op.loc)
         op.operands[0] = code.arith("mulf", op.operands[0], code.spread(one, op.result.type))
         op.replace_with([*code.ops, op])

@@ -53,4 +53,26 @@ def test_every_scale_gives_stocks_operand(arch, dtype, by_exp):
     torch.testing.assert_close(*results.values(), rtol=0, atol=0, equal_nan=True)
     assert results["auto"][:6].isnan().all() and results["auto"][12:40].isfinite().all()
     tests = [sum(n for op, n in launch.by_opcode.items() if op.startswith("v_cmp_o")) for launch in sim.launches]
-    assert "arith.truncf" not in kernel.asm["ttgir"] and (by_exp or tests[1] < tests[0] / 2)
+    assert "arith.truncf" not in kernel.asm["ttgir"] and tests[1] < tests[0] / 2
+
+
+@pytest.mark.parametrize("dtype", [torch.float8_e4m3fnuz, pytest.param(torch.int8, marks=pytest.mark.slow)], ids=str)
+@pytest.mark.parametrize("exponent, is_moderate", [(0, True), (-99, True), (62, True), (-125, False), (115, False)])
+def test_moderate_scales_round_by_packed_products(dtype, exponent, is_moderate):
+    """The scales give ties to either side, their neighbours, and the ends of a binade."""
+    torch.manual_seed(0)
+    fractions = [0, 1, 0x7FFF, 0x8000, 0x8001, 0x18000, 0x7F7FFF, 0x7F8000, 0x7FFF01, 0x7FFFFF, 0x28000, 0x4000]
+    bits = torch.cat([torch.tensor(fractions * 2), torch.randint(1 << 23, (104,))]) + (exponent + 127 << 23)
+    scales = bits.int().view(torch.float32) * (-1) ** (torch.arange(128) // 12)
+    table = torch.randint(256, (128, 16), dtype=torch.uint8).view(dtype).float().nan_to_num()
+    table[:, 0], table[64:] = 1, 0
+    table = table.to(dtype)
+    results = {mode: torch.zeros(64, 16) for mode in ("off", "auto")}
+    with tag.simulate("gfx942") as sim:
+        for mode, out in results.items():
+            arguments = table, scales, torch.arange(128).int(), torch.eye(16).bfloat16(), out
+            dequantized[(1,)](*arguments, 2, False, gather_mode=mode, num_warps=1)
+    expected = (table[:64].float() * scales[:64, None]).bfloat16().float()
+    assert torch.equal(results["auto"], expected) and torch.equal(results["off"], expected)
+    ran = sim.launches[1].by_opcode
+    assert (ran.get("v_add3_u32", 0) < 16 <= ran.get("v_pk_fma_f32", 0)) == is_moderate

@@ -76,10 +76,19 @@ def test_a_kernel_that_crowds_out_a_workgroup_is_declined_unless_it_runs_far_ahe
     assert not refusal_of(ours, stock, chip="idle")
 
 
-@pytest.mark.parametrize("lds_bytes, vgprs, wanted", [(32768, 259, 2), (32768, 300, None), (40000, 259, None)])
-def test_llvm_is_asked_to_save_only_a_few_registers_and_only_if_lds_has_room(lds_bytes, vgprs, wanted):
-    options = CompileOptions(targets.TARGETS["gfx942"], 4, 2, "auto")
-    assert within_reach(Footprint(lds_bytes, vgprs, 0, 0), options) == wanted
+@pytest.mark.parametrize(
+    "lds_bytes, vgprs, on_idle, on_full",
+    [
+        (32768, 259, 2, 2),
+        (32768, 300, None, 2),
+        (32768, 400, None, None),
+        (40000, 259, None, None),
+        (0, 200, None, None),
+    ],
+)
+def test_llvm_is_asked_to_save_registers_only_within_reach_and_if_lds_has_room(lds_bytes, vgprs, on_idle, on_full):
+    options, ours = CompileOptions(targets.TARGETS["gfx942"], 4, 2, "auto"), Footprint(lds_bytes, vgprs, 0, 0)
+    assert [within_reach(ours, options, is_idle) for is_idle in (True, False)] == [on_idle, on_full]
 
 
 @pytest.mark.slow

@@ -404,6 +404,7 @@ class _Writer:
     def softmax(self):
         """As attention kernels spell it."""
         seed, inside = self.spec.seed, f"{self.bounded(self.shape[0])}[None, :]"
+        inside = inside if self.spec.queries == "all" else f"{self.live_queries()} & {inside}"
         masks = [f'tl.where({inside}, scores, float("-inf"))', f'scores + tl.where({inside}, 0.0, float("-inf"))']
         guards = [
             "higher",
@@ -412,13 +413,16 @@ class _Writer:
         ]
         exp = "tl.exp2" if seed % 7 < 4 else "tl.exp"
         return [
-            "scores = tl.dot(w, tl.trans(y)) * (tl.load(Scale + part) * 0.1)",
+            f"scores = tl.dot(w, tl.trans(y)) * (tl.load(Scale + part) * {6.0 if self.spec.sharp else 0.1})",
             f"scores = {[*masks, masks[0], 'scores'][seed // 16]}",
             "higher = tl.maximum(top, tl.max(scores, 1))",
             f"higher = {guards[seed % 3]}",
             f"decay, weights = {exp}(top - higher), {exp}(scores - higher[:, None])",
             "top, total, acc = higher, total * decay + tl.sum(weights, 1), acc * decay[:, None]",
         ]
+
+    def live_queries(self):
+        return f"(tl.arange(0, {self.result_shape()[0]}) < flag + 9)[:, None]"
 
     def scatter(self):
         spec = self.spec
@@ -468,8 +472,9 @@ class _Writer:
         by_row, by_column = ("[None, :]", "[:, None]") if axis else ("[:, None]", "[None, :]")
         kept = f"ok{by_row}" if spec.row_mask != "none" else None
         listed = f"row.to(tl.int32){by_row} * {shape[1 - axis]} + tl.arange(0, {shape[1 - axis]}){by_column}"
+        live = f", mask={self.live_queries()}" * (spec.queries == "masked")
         return {
-            "dense": [f"tl.store({out} + {self.dense(shape)}, acc)"],
+            "dense": [f"tl.store({out} + {self.dense(shape)}, acc{live})"],
             "same mask": [f"tl.store({out} + {self.dense(shape)}, acc, mask={kept})"],
             "other mask": [f"tl.store({out} + {self.dense(shape)}, acc, mask=(rm < n + 3){by_row})"],
             "reduced": [f"tl.store({out} + {self.dense(shape)}, acc + tl.sum(acc, {axis}, True), mask={kept})"],

@@ -88,6 +88,8 @@ class Spec:
     clobber: str = one_of("nothing", "table", "index", usually=8)
     clobber_at: str = one_of("in loop", "start", "before loop", "after loop")
     rough: bool = one_of(False, True)  # Arithmetic that rounds, so that its order and its fusing show in the bits.
+    queries: str = one_of("all", "masked", "masked but stored")  # of a softmax
+    sharp: bool = one_of(False, True)  # Scores so far apart that some weights are denormal.
     seed: int = one_of(*range(64))
 
     def __repr__(self):
@@ -219,4 +221,6 @@ _RULES = [
     (lambda s: s.offsets != "as computed", dict(carried=False)),
     (lambda s: s.use not in (*DOTS, "sum") or (s.dtype == "int8" and s.convert == "none"), dict(rough=False)),
     (lambda s: s.arch == "gfx1250" and (s.described or s.partner == "descriptor"), dict(rough=False)),  # see _reference
+    (lambda s: s.use != "softmax" or not s.rough, dict(queries="all", sharp=False)),
+    (lambda s: s.queries != "all", dict(epilogue="dense")),
 ]
