@@ -3,6 +3,7 @@
 Each is looked for in the final assembly and mended there, so no workaround depends on what a build of LLVM does.
 """
 
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -19,6 +20,7 @@ _ASYNC = ("global_load_async_to_lds", "global_store_async_from_lds")
 _EXPERT_MODE = "SCHED_MODE"
 _ALL_READ = ("s_wait_asynccnt", "s_wait_loadcnt", "s_wait_storecnt", "s_wait_idle")
 _SCALED = " scale_offset"
+_TWO_SCALARS = re.compile(r"^\tv_(?:fma|mul|add)_f32\w* [^;\n]*?\b(s\d+)\b[^;\n]*\b(?!\1\b)s\d+\b", re.MULTILINE)
 
 
 class ErratumError(Exception):
@@ -41,6 +43,8 @@ def mending(make_amdgcn: Callable[..., str]) -> Callable[..., str]:
 def mended(text: str, target: Target) -> str:
     if "; illegal copy " in text:  # LLVM reports an error, and goes on without the move.
         raise ErratumError("LLVM could not copy a vector register to a scalar one")
+    if not target.has_tdm and _TWO_SCALARS.search(text):
+        raise ErratumError("LLVM split a packed instruction into halves that read two scalar registers")
     if target.misreads_packed_halves and "op_sel:" in text:
         assembly = Assembly(text)
         text = assembly.edited({x: _commuted(x) or _unpacked(x) for x in assembly.instructions if _is_misread(x)})

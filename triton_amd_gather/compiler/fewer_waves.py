@@ -6,7 +6,7 @@ A crowded chip then holds more workgroups, and does the work of each once. The r
 import math
 
 from ..compat.triton.launch_options import changed
-from .analysis.reductions import EXCHANGING, depends_on_order, way_from_product
+from .analysis.reductions import EXCHANGING, is_sum, way_from_product
 from .ir import Module, shape_of
 from .ir.encodings import MatrixEncoding, encoding_of
 from .ir.views import Dot, For
@@ -55,7 +55,7 @@ def is_kept(source: Kernel, fewer: Kernel) -> bool:
 
 def _parts_a_product(source: Kernel, module: Module) -> bool:
     """Whether a product changes its layout before a sum. It is fused only if that takes no exchange between lanes."""
-    sums = (op for op in module.op.nested() if op.name in ("arith.addf", "arith.subf") or depends_on_order(op))
+    sums = (op for op in module.op.nested() if is_sum(op))
     moves = (move.name for op in sums for x in op.operands for move in way_from_product(x))
     return source.triton_options.enable_fp_fusion and any(name in EXCHANGING for name in moves)
 

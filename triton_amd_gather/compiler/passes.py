@@ -40,6 +40,7 @@ STEPS: tuple[tuple[Leg, Callable[[Kernel], bool | None]], ...] = (
     (Leg.PREPARE, steps.skipped_tiles),  # a loop that skips tiles by their masks first lists those that it keeps
     (Leg.PREPARE, steps.interleaves),  # tl.interleave(w, w) becomes a load that repeats its elements
     (Leg.PREPARE, steps.scalars_first),  # those that only later code needs are loaded before a gather loop
+    (Leg.PREPARE, steps.true_masks),  # a mask that always holds no longer parts a product from its sum
     (Leg.PREPARE, steps.descriptor_loads),  # desc.load beside a gather becomes pointer code
     (Leg.PREPARE, steps.stock_matrix),  # make_ttgir, until each dot has its layout
     (Leg.PREPARE, steps.share_dots),  # waves that would repeat a dot's rows share its columns instead

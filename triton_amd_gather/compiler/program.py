@@ -52,7 +52,7 @@ class Program:
         return any(word in text for word in words)
 
     def copy(self) -> Program:
-        return Program(self._current() if self._native is None else mlir.from_text(self._native.str(), self.context))
+        return Program(self._current() if self._native is None else mlir.copy(self._native))
 
     def __str__(self) -> str:
         return str(self._current().str())

@@ -31,7 +31,7 @@ from .planning import default, planner
 from .planning.footprint import costs_no_workgroup, resident
 from .planning.guards import guards
 from .planning.plan import Ring
-from .prepare import marks, sum_order
+from .prepare import marks, masks, sum_order
 from .prepare.arguments import align_strides, bound_strides, fold_arguments
 from .prepare.branches import merge_arms
 from .prepare.descriptors import to_pointers
@@ -39,7 +39,6 @@ from .prepare.interleaves import fold_interleaves
 from .prepare.loops import normalize_loops
 from .prepare.nests import flatten
 from .prepare.operands import compute_in_place
-from .prepare.row_masks import drop_row_masks
 from .prepare.row_sums import keep_sums_in_lanes
 from .prepare.scalars import load_scalars_first
 from .prepare.skips import list_iterations
@@ -168,6 +167,12 @@ def scalars_first(kernel: Kernel) -> None:
         load_scalars_first(loop)
 
 
+def true_masks(kernel: Kernel) -> None:
+    if kernel.program.mentions("arith.select"):
+        for loop in filter(For.of, _loops_with_gathers(kernel, kernel.program.edit())):
+            masks.drop_true_masks(loop)
+
+
 def descriptor_loads(kernel: Kernel) -> None:
     """Stock would wait for a descriptor's load at once, and so for our copies too. As pointers it joins the ring."""
     loops = _loops_with_gathers(kernel, kernel.program.read())
@@ -208,13 +213,13 @@ def multiply_adds(kernel: Kernel) -> None:
     if kernel.triton_options.enable_fp_fusion and kernel.program.mentions("arith.mulf"):
         module = kernel.program.edit()
         for loop in _loops_with_gathers(kernel, module):
-            kernel.fuses_products |= sum_order.fuse_products(loop, module)
+            kernel.fuses_products |= sum_order.fuse_products(loop, module) | masks.round_masked_products(loop)
 
 
 def row_masks(kernel: Kernel) -> None:
     if not kernel.only_defers and kernel.program.mentions("arith.select"):
         for loop in filter(For.of, _loops_with_gathers(kernel, kernel.program.edit())):
-            drop_row_masks(loop)
+            masks.drop_row_masks(loop)
 
 
 def operands_in_place(kernel: Kernel) -> None:

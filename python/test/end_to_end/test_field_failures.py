@@ -181,3 +181,22 @@ def test_an_index_far_longer_than_the_source(gpu, mode):
     out = torch.empty(rows, 4, device=gpu.device)
     long_gather[(1,)](*on(gpu, source, index), out, rows, gather_mode=mode)
     assert_equal(out, source.gather(0, index.long()))
+
+
+@triton.jit
+def batched(Q, K, Index, Out, steps):
+    b, r = tl.arange(0, 2)[:, None, None], tl.arange(0, 32)
+    at = b * 1024 + r[None, :, None] * 32 + r[None, None, :]
+    q, acc = tl.load(Q + at), tl.zeros((2, 32, 32), tl.float32)
+    for step in range(steps):
+        keys = tl.load(K + tl.load(Index + step * 32 + r)[:, None] * 32 + r[None, :])
+        acc = tl.dot(q, keys[None, :, :].broadcast_to(2, 32, 32), acc)
+    tl.store(Out + at, acc)
+
+
+@pytest.mark.parametrize("arch, warps", [("gfx1250", 1), ("gfx1250", 4), ("gfx950", 4)])
+def test_a_batched_dot_whose_layout_triton_cannot_read_back(gpu, warps):
+    q, keys, index = whole_numbers(2, 32, 32), whole_numbers(96, 32), row_numbers(96, 0, 96)
+    *given, out = on(gpu, q, keys, index, torch.empty(2, 32, 32))
+    assert_moved(gpu, batched[(1,)](*given, out, 3, num_warps=warps, gather_mode="force"), "K")
+    assert_equal(out, q.float() @ keys[index.long()].float().view(3, 32, 32).sum(0))

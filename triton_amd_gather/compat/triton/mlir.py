@@ -8,6 +8,7 @@ from triton._C.libtriton import ir
 
 TritonModule = Any
 """libtriton's `ir.module`."""
+_WMMA = re.compile(r"^(#\w+) = #ttg\.amd_wmma<\{(.*)", re.MULTILINE)
 
 
 def to_generic_text(module: TritonModule) -> str:
@@ -18,7 +19,14 @@ def to_generic_text(module: TritonModule) -> str:
         text = module.str()
     finally:
         extra.erase()
-    return "\n".join(line for line in text.split("\n") if not line.startswith("^bb"))
+    return _WMMA.sub(_with_rank, "\n".join(line for line in text.split("\n") if not line.startswith("^bb")))
+
+
+def _with_rank(layout: re.Match[str]) -> str:
+    """Triton does not print the rank of a batched dot's WMMA layout, and its parser aborts the process without it."""
+    alias, fields = layout.groups()
+    is_batched = re.search(r"\[\[\d+, \d+, \d+\]", fields) or re.search(rf"<(\d+x){{3}}\w+, {alias}>", layout.string)
+    return f"{alias} = #ttg.amd_wmma<{{rank = 3, {fields}" if is_batched and "rank" not in fields else layout[0]
 
 
 # Triton prints a one-wave WMMA layout without its warp bases, and its parser aborts the process if they are missing.
@@ -36,6 +44,10 @@ def from_text(text: str, context: Any) -> TritonModule:
         module = ir.parse_mlir_module(file.name, context)
     module.context = context
     return module
+
+
+def copy(module: TritonModule) -> TritonModule:
+    return from_text(_WMMA.sub(_with_rank, module.str()), module.context)
 
 
 def run_passes(module: TritonModule, *adders: Any) -> None:

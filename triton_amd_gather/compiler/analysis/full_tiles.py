@@ -23,20 +23,31 @@ class FullTiles:
 def find_full_tiles(tracer: Tracer, needed: Collection[Op]) -> FullTiles | None:
     count, comparisons = tracer.trips, []
     for op in tracer.anchor.nested():
-        shape = shape_of(op.result.type) if op.name == "arith.cmpi" and op in needed else ()
-        if len(shape) not in (1, 2):
-            continue
-        at = (a.row_variable(shape[0]), a.column_variable(shape[-1]))[: len(shape)]
-        try:
-            holds = iterations_true(tracer.element(op.result, at), tracer)
-        except (UntraceableError, RecursionError):
-            continue
+        condition = _traced(op.result, tracer) if op.name == "arith.cmpi" and op in needed else None
+        holds = iterations_true(condition, tracer) if condition else None
         if holds is not None:
             count = a.binary("minsi", count, holds)
             comparisons.append(op)
     users = tracer.anchor.users()
     is_cheap = all(_stays_a_mask(user) for op in comparisons for user in users[op.result] if user in needed)
     return FullTiles(count, tuple(comparisons), is_cheap) if comparisons else None
+
+
+def always_holds(mask: Value, tracer: Tracer) -> bool:
+    """Whether a loop's mask is known to be true in every element and iteration."""
+    if (condition := _traced(mask, tracer)) is None:
+        return False
+    counts = (iterations_true(each, tracer) for each in a.conjuncts(condition))
+    return all(count is not None and count.low >= tracer.trips.high for count in counts)
+
+
+def _traced(mask: Value, tracer: Tracer) -> Expr | None:
+    if len(shape := shape_of(mask.type)) not in (1, 2):
+        return None
+    try:
+        return tracer.element(mask, (a.row_variable(shape[0]), a.column_variable(shape[-1]))[: len(shape)])
+    except (UntraceableError, RecursionError):
+        return None
 
 
 def _stays_a_mask(op: Op) -> bool:

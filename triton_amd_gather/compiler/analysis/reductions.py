@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Iterable
 
 from ..ir import Module, Op, Value
 from ..ir.views import Constant, Dot, kernel_of
@@ -10,6 +11,7 @@ from .tracing import before_conversions
 MAXIMA = ("arith.maxnumf", "arith.maximumf")
 EXCHANGING = ("ttg.convert_layout", "ttg.local_load", "ttg.local_alloc")
 _SHAPING = ("tt.broadcast", "tt.expand_dims", "tt.splat", "tt.reshape", "tt.trans", "arith.negf")
+_PASSING = (*_SHAPING, *EXCHANGING, "arith.select", "arith.extf", "tt.split", "tt.join", "tt.cat", "tt.gather")
 _INTEGER = ("addi", "muli", "andi", "ori", "xori", "maxsi", "maxui", "minsi", "minui")
 _EXACT = (*MAXIMA, "arith.minnumf", "arith.minimumf", *(f"arith.{name}" for name in _INTEGER))
 _PREDICATES = (
@@ -50,6 +52,22 @@ def combiner(op: Op) -> str | None:
 def depends_on_order(op: Op) -> bool:
     """Whether `op` is a reduction or a scan whose bits may change with its operand's layout, as a float sum's do."""
     return op.name in ("tt.reduce", "tt.scan") and combiner(op) not in _EXACT
+
+
+def is_sum(op: Op) -> bool:
+    """Whether LLVM could fuse a product into `op`."""
+    return op.name in ("arith.addf", "arith.subf") or depends_on_order(op)
+
+
+def behind(values: Iterable[Value]) -> set[Op]:
+    """The ops whose results may arrive in `values` with no rounding, and all that only pass them on."""
+    found, stack = set[Op](), list(values)
+    while stack:
+        if (op := stack.pop().op) and op not in found:
+            found.add(op)
+            arms = [block.ops[-1] for region in op.regions for block in region] if op.name == "scf.if" else []
+            stack += op.operands if op.name in _PASSING else [x for end in arms for x in end.operands]
+    return found
 
 
 def product_in(value: Value) -> Op | None:

@@ -1,22 +1,21 @@
 """Splits a pipelined loop in two, so that only its last iterations pay for their masks."""
 
-from ..analysis.consumers import Users, is_elementwise
+from ..analysis.consumers import is_elementwise
 from ..analysis.full_tiles import iterations_true
 from ..analysis.reductions import depends_on_order
 from ..analysis.tracing import before_conversions
-from ..ir import Builder, Op, Value, element_type, shape_of
-from ..ir.syntax import quote
+from ..ir import Builder, Op, Value, element_type
+from ..ir.fences import fenced
 from ..ir.views import Dot, For
 from ..planning.plan import Ring
 from ..symbolic import algebra as a
-from ..symbolic.code import VECTOR_ZERO
 from .body import Body
 from .emit import Scope
 from .work import Work
 
 _FUSED = ("f16", "bf16", "f32", "f64")
 """The types that have a fused multiply-add."""
-_ROUNDED = (*Dot.NAMES, "math.fma", "math.exp2", "math.exp")
+_COMPUTED = (*Dot.NAMES, "arith.mulf", "math.fma", "math.exp2", "math.exp")
 _KEEP_BOUNDS = ("arith.andi", "tt.broadcast", "tt.expand_dims", "ttg.convert_layout")
 
 
@@ -52,7 +51,7 @@ def split_off_full_tiles(ring: Ring, work: Work, before: Scope, body: Body) -> l
     always = {body.is_full: before.builder.constant(1, "i1")}
     for op in full.comparisons:
         always[twin[op].result] = before.builder.constant(1, op.result.type)
-    _fence_masked_floats(main, {twin[op].result for op in full.comparisons}, before)
+    _fence_masked_floats(main, {twin[op].result for op in full.comparisons})
     main.replace_uses(always)
     for op in () if needs_fills else body.fills:
         twin[op].replace_with([])
@@ -61,7 +60,7 @@ def split_off_full_tiles(ring: Ring, work: Work, before: Scope, body: Body) -> l
     return [main, loop]
 
 
-def _fence_masked_floats(loop: Op, masks: set[Value], before: Scope) -> None:
+def _fence_masked_floats(loop: Op, masks: set[Value]) -> None:
     """Keep a tile's bits the same in both loops. LLVM could fuse a product and a sum where no mask parts them."""
     users, from_dots, bounds = loop.users(), set[Value](), set(masks)
     for op in list(loop.nested()):
@@ -69,38 +68,23 @@ def _fence_masked_floats(loop: Op, masks: set[Value], before: Scope) -> None:
             from_dots.update(op.results)
         if masks.isdisjoint(op.operands):
             continue
+        bounds.update(op.results if op.name in _KEEP_BOUNDS and masks.intersection(op.operands) <= bounds else ())
         masks.update(result for result in op.results if element_type(result.type).startswith("i"))
-        bounds.update(op.results if op.name in _KEEP_BOUNDS and not bounds.isdisjoint(op.operands) else ())
-        if op.name == "arith.select" and op.operands[0] in bounds and _made_unfusible(op.operands[1], users, before):
+        if _picks_a_result(op) and op.operands[0] in bounds:
             continue
         if is_elementwise(op) and element_type(op.result.type) in _FUSED and not _picks_a_load(op):
             builder = Builder(op.loc)
-            fenced = _fenced(builder, op.result, op.result in from_dots)
+            fence = fenced(builder, op.result, op.result in from_dots)
             op.replace_with([op, *builder.ops])
             for user in users.get(op.result, ()):
                 if user.name != "tt.reduce" or depends_on_order(user):  # A maximum fuses with nothing.
-                    user.operands = [fenced if operand is op.result else operand for operand in user.operands]
+                    user.operands = [fence if operand is op.result else operand for operand in user.operands]
 
 
-def _made_unfusible(value: Value, users: Users, before: Scope) -> bool:
-    """Whether `value` is no product for LLVM, or no longer is. Adding a zero that it cannot see rounds one for free."""
-    op = value.op
-    if op and op.name == "arith.mulf" and element_type(value.type) == "f32" and len(users.get(value, ())) == 1:
-        builder = before.builder
-        zero = builder.value("arith.bitcast", [before.value(a.binary("xori", VECTOR_ZERO, -1 << 31))], "f32")
-        op.name = "math.fma"
-        op.operands.append(builder.value("tt.splat", [zero], value.type) if shape_of(value.type) else zero)
-    return op is not None and op.name in _ROUNDED
-
-
-def _fenced(builder: Builder, value: Value, differs_by_lane: bool) -> Value:
-    """LLVM's own fence costs no register, but is miscompiled on a value that all lanes share."""
-    if differs_by_lane:
-        symbol = quote(f"llvm.arithmetic.fence.{element_type(value.type)}")
-        names = {"libname": '""', "libpath": '""', "symbol": symbol}
-        return builder.value("tt.extern_elementwise", [value], value.type, **names, pure="true")
-    empty = {"asm_string": '""', "constraints": '"=v,0"', "packed_element": "1 : i32"}
-    return builder.value("tt.elementwise_inline_asm", [value], value.type, **empty, pure="true")
+def _picks_a_result(op: Op) -> bool:
+    """A product that is picked there has been rounded if it reaches a sum, by `prepare/masks.py`."""
+    source = op.operands[1].op if op.name == "arith.select" else None
+    return source is not None and source.name in _COMPUTED
 
 
 def _picks_a_load(op: Op) -> bool:

@@ -1,0 +1,23 @@
+"""Ways to keep LLVM from fusing a product into a sum."""
+
+from .builder import Builder
+from .core import Op, Value
+from .syntax import quote
+from .types import element_type, shape_of
+
+
+def fenced(builder: Builder, value: Value, differs_by_lane: bool) -> Value:
+    """LLVM's own fence costs no register, but is miscompiled on a value that all lanes share."""
+    if differs_by_lane:
+        symbol = quote(f"llvm.arithmetic.fence.{element_type(value.type)}")
+        names = {"libname": '""', "libpath": '""', "symbol": symbol}
+        return builder.value("tt.extern_elementwise", [value], value.type, **names, pure="true")
+    empty = {"asm_string": '""', "constraints": '"=v,0"', "packed_element": "1 : i32"}
+    return builder.value("tt.elementwise_inline_asm", [value], value.type, **empty, pure="true")
+
+
+def rounded(builder: Builder, product: Op, before: Builder) -> Value:
+    """A float32 product plus a zero that LLVM cannot see, which costs no more. `before` builds ahead of the loop."""
+    type, zero = product.result.type, fenced(before, before.constant(1 << 31, "f32"), differs_by_lane=False)
+    zeros = before.value("tt.splat", [zero], type) if shape_of(type) else zero
+    return builder.value("math.fma", [*product.operands, zeros], type)
