@@ -130,3 +130,10 @@ def test_expert_scheduling_goes_if_any_release_leaves_an_async_copy_unguarded(li
     assert bool(handwritten.run("gfx1250", (EXPERT + lines).replace(";", "\n")).warnings) == races
     assert ("SCHED_MODE" not in mend("gfx1250", EXPERT + lines)) == races
     assert not handwritten.run("gfx1250", mend("gfx1250", EXPERT + lines)).warnings
+
+
+def test_halves_that_read_two_scalar_registers_are_refused_on_gfx9():
+    legal = "kernel:\n\tv_fma_f32 v44, s2, v18, s2 ; s3\n\tv_mul_f32_e32 v1, s3, v2\n\ts_endpgm\n"
+    assert mended(legal, TARGETS["gfx950"]) == legal
+    with pytest.raises(ErratumError, match="two scalar registers"):
+        mended(legal.replace("v18, s2", "v18, s3"), TARGETS["gfx950"])

@@ -13,7 +13,7 @@ from triton_amd_gather.compiler.recipe import Recipe
 def masked(Q, K, Index, Scales, Out, heads, length, FORM: tl.constexpr, ROWS: tl.constexpr):
     r, c, t = tl.arange(0, ROWS), tl.arange(0, 32), tl.arange(0, 64)
     q, s = tl.load(Q + r[:, None] * 32 + c[None, :]), tl.load(Scales)
-    b = tl.load(Scales + 1) if FORM == "true, with two scalars" else tl.load(Scales + 1 + t)[None, :]
+    b = tl.load(Scales + 1 + t)[None, :]
     tile, live = r[:, None] * 64 + t[None, :], (r < heads)[:, None]
     fixed, acc = tl.load(Scales + tile) * s, tl.zeros((ROWS, 64), tl.float32)
     for start in range(0, 192 if FORM == "true to the end" else length, 64):
@@ -25,7 +25,7 @@ def masked(Q, K, Index, Scales, Out, heads, length, FORM: tl.constexpr, ROWS: tl
             x = tl.where(inside & ~(start + t < length - 64)[None, :], d, d * s) + b
         elif FORM == "rows and a true mask":
             x = tl.where(live & (t < 64)[None, :], d * s, 0.0) + b
-        elif FORM == "true" or FORM == "true, with two scalars":
+        elif FORM == "true":
             x = tl.where((t < 64)[None, :], d * s, 0.0) + b
         elif FORM == "partly true":
             x = tl.where((t < 40)[None, :], d * s, 0.0) + b
@@ -66,10 +66,3 @@ def test_all_binaries_round_the_same_products(gpu, form, rows):
     ours, stock = result(gpu, form, rows, "auto", lower=True), result(gpu, form, rows, "off")
     assert torch.equal(ours, result(gpu, form, rows, "auto", lower=False))
     torch.testing.assert_close(ours, stock, **{} if form in AS_LLVM_SEES_FIT else dict(rtol=0, atol=0))
-
-
-@pytest.mark.archs("gfx950")
-def test_a_multiply_add_of_two_scalars_assembles_though_llvm_splits_it_wrongly(gpu):
-    """Stock's own binary does not."""
-    results = (result(gpu, "true, with two scalars", 64, "auto", lower=lower) for lower in (False, True))
-    assert torch.equal(*results)
