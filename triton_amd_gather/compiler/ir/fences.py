@@ -12,12 +12,16 @@ def fenced(builder: Builder, value: Value, differs_by_lane: bool) -> Value:
         symbol = quote(f"llvm.arithmetic.fence.{element_type(value.type)}")
         names = {"libname": '""', "libpath": '""', "symbol": symbol}
         return builder.value("tt.extern_elementwise", [value], value.type, **names, pure="true")
-    empty = {"asm_string": '""', "constraints": '"=v,0"', "packed_element": "1 : i32"}
-    return builder.value("tt.elementwise_inline_asm", [value], value.type, **empty, pure="true")
+    return _hidden(builder, value, "v")
 
 
 def rounded(builder: Builder, product: Op, before: Builder) -> Value:
     """A float32 product plus a zero that LLVM cannot see, which costs no more. `before` builds ahead of the loop."""
-    type, zero = product.result.type, fenced(before, before.constant(1 << 31, "f32"), differs_by_lane=False)
+    type, zero = product.result.type, _hidden(before, before.constant(1 << 31, "f32"), "s")
     zeros = before.value("tt.splat", [zero], type) if shape_of(type) else zero
     return builder.value("math.fma", [*product.operands, zeros], type)
+
+
+def _hidden(builder: Builder, value: Value, registers: str) -> Value:
+    empty = {"asm_string": '""', "constraints": f'"={registers},0"', "packed_element": "1 : i32"}
+    return builder.value("tt.elementwise_inline_asm", [value], value.type, **empty, pure="true")

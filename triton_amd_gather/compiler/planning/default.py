@@ -23,6 +23,7 @@ _ENOUGH_WAVES = 4
 _ENOUGH_WORKGROUPS = 8
 """Few launches give a unit more than this many, so LDS that is kept for further ones would lie idle."""
 _FEW_WORKGROUPS = 4
+"""Up to this many on a unit, one more is worth more than a third tile in flight."""
 _CRAMMED = 1.05
 """LLVM can still fit a loop whose registers are guessed at this many times the limit."""
 _SQUEEZED = 1.4
@@ -38,6 +39,7 @@ _LEAST_DEPTH = 16
 _FEW_PIECES = 4
 """K and V, each with its scales. With more tiles to convert, their extra trips cost more than the prefetch saves."""
 _INSTRUCTION = 16 * 16
+_SMALL_RESULT = 128 * 128
 _ELEMENTS_A_WAVE = 4096
 """An accumulator of this size takes a quarter of the registers that two waves on a SIMD have each."""
 _WIDE_ROW = KIB
@@ -79,10 +81,12 @@ def choose_ring(rings: Sequence[Ring], needs: LoopNeeds, options: CompileOptions
     busy = min(workgroups, 2) if needs.may_be_skipped and needs.is_plain_gemm else workgroups
     wanted = _tiles_ahead(rings[0], needs, busy, options)
 
+    is_shallow = options.target.has_tdm and all(ring.depth <= 2 for ring in rings if sharing(ring) >= workgroups)
+
     def merit(ring: Ring) -> tuple[object, ...]:
         form = ring.form
-        # Eight waves that have the unit to themselves would all read, and then all multiply.
-        alternates = form.slices > (not options.target.has_tdm) and (workgroups == 1 or needs.is_staged)
+        # Eight waves that have the unit to themselves, or all wait for one tile, would all read and then all multiply.
+        alternates = form.slices > (not options.target.has_tdm) and (workgroups == 1 or needs.is_staged or is_shallow)
         ahead = 1 if needs.is_staged else min(form.distance, max(wanted, 2) if alternates else wanted)
         is_simple = (
             not form.takes_turns,
@@ -194,7 +198,10 @@ def check_ring(ring: Ring, needs: LoopNeeds, stages: int, options: CompileOption
         return _AS_EARLY if pauses and not (needs.is_staged or has_masks) else None
     # Stock pipelines a plain GEMM well. It also has a ping-pong for large tiles in registers, unless they have masks.
     has_rival = needs.is_staged and sum(tile.bytes for tile in needs.tiles) > 32 * KIB and not has_masks
-    is_as_stocks = needs.is_staged or (ring.form == Form(2) and ring.is_padded)
+    # With two buffers and a small result, a ping-pong's barriers cost more than it hides.
+    is_brief = ring.depth == 2 and math.prod(shape_of(needs.dots[0].op.result.type)) <= _SMALL_RESULT
+    has_rival |= is_brief and not needs.is_staged
+    is_as_stocks = needs.is_staged or ((ring.form == Form(2) or (is_brief and ring.form.slices > 0)) and ring.is_padded)
     return _AS_EARLY if needs.is_plain_gemm and is_as_stocks and (has_rival or not ring.form.slices) else None
 
 

@@ -44,8 +44,9 @@ class TdmGather(Tdm):
         return "TDM gather"
 
     def suits(self, access: RowAccess, options: CompileOptions, rival: Engine) -> bool:
-        """A few rows that stay for the whole loop cost per-lane loads little, and TDM a list for each tile."""
+        """Rows that stay for the whole loop cost per-lane loads little, so TDM takes only many wide ones."""
         is_small = access.rows * access.row_bytes <= _FEW_LOADS * rival.lane_bytes * options.threads
+        is_small |= access.row_bytes <= self.least_vectors * rival.lane_bytes
         stays = access.address.deps & ITERATIONS and not access.loads_indices_in_loop
         if options.chooses and rival.lowering == "lds_dma" and is_small and stays:
             return False
