@@ -55,6 +55,7 @@ STEPS: tuple[tuple[Leg, Callable[[Kernel], bool | None]], ...] = (
     (Leg.LOWER, steps.verify),  # the transfers, against the hardware's rules
     (Leg.LOWER, steps.stock_rest),  # the rest of make_ttgir
     (Leg.LOWER, steps.sum_layouts),  # each sum gets stock's layout back, and so stock's bits
+    (Leg.LOWER, steps.late_exchanges),  # the first indices are under way before the kernel waits for its Q
     (Leg.LOWER, steps.direct_exchanges),  # waves that share a dot pass on its result in one trip through LDS
     (Leg.LOWER, steps.neighbouring_reads),  # with no transposing read, a lane takes columns that lie side by side
     (Leg.LOWER, steps.short_roundings),  # where no instruction rounds to bfloat16, an operand takes fewer than stock's

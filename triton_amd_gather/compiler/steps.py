@@ -24,6 +24,7 @@ from .pipeline.in_place import build_in_place
 from .pipeline.lds import resolve_addresses
 from .pipeline.neighbours import read_neighbours
 from .pipeline.pairs import pair_arithmetic
+from .pipeline.prefetch import exchange_late
 from .pipeline.ring import build_ring
 from .pipeline.roundings import round_operands
 from .pipeline.scalars import share_scalars
@@ -289,6 +290,11 @@ def laid_out_by_stock(kernel: Kernel) -> Module:
     return kernel.unprepared.read()
 
 
+def late_exchanges(kernel: Kernel) -> None:
+    if not kernel.only_defers:
+        exchange_late(kernel.program.edit())
+
+
 def direct_exchanges(kernel: Kernel) -> None:
     if kernel.shared_dots:
         in_turns = (part for part in kernel.planned if isinstance(part, Ring) and part.turns)
@@ -344,6 +350,7 @@ def tile_scatters(kernel: Kernel) -> None:
 def stock_llir(kernel: Kernel) -> None:
     metadata = dict(kernel.metadata)
     llir = kernel.backend.make_llir(kernel.program.copy().native(), metadata, kernel.triton_options)
+    llir = stock_passes.with_harmless_constants(llir)
     # Stock takes `waves_per_eu` for the most waves too. Without it, LLVM cannot see Triton's LDS, and would repeat work
     # in a loop that shares a dot, to make room for waves that LDS keeps out.
     if (kernel.planned and kernel.options.chooses) if kernel.triton_options.waves_per_eu else kernel.shared_dots:

@@ -109,6 +109,11 @@ def with_waves(llir: str, least: int, most: int) -> str:
     )
 
 
+def with_harmless_constants(llir: str) -> str:
+    """The same LLVM IR, in which a hidden constant is no write to memory, after which scalars would load as vectors."""
+    return re.sub(r'( asm "", "=s,0"\(float [^%)]*\))', r"\1 memory(none)", llir)
+
+
 def stages_are_inspected() -> bool:
     """Whether a user's hook may edit a module between two stages."""
     return knobs.runtime.add_stages_inspection_hook is not None

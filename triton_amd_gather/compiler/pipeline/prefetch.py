@@ -6,7 +6,9 @@ from dataclasses import dataclass
 
 from ..analysis.consumers import is_elementwise, still_needed
 from ..analysis.effects import is_volatile, orders_loads
-from ..ir import Op, Value, element_type
+from ..analysis.reductions import EXCHANGING
+from ..ir import Module, Op, Value, element_type
+from ..ir.views import For
 from ..planning.plan import Ring
 from ..symbolic.expr import ITERATIONS, STEPS, Expr, walk
 
@@ -81,11 +83,50 @@ def start_early(ops: list[Op], loop: Op) -> None:
     """Put the first index loads right after the last load before `loop`, so that both are awaited together."""
     needed = {operand.op for op in ops for inner in (op, *op.nested()) for operand in inner.operands}
     place = loop
-    for op in reversed(loop.block.ops[: loop.block.ops.index(loop)]):
-        if op in needed or not (op.name in _IN_THE_WORKGROUP or op.name.startswith(("arith.", "math."))):
+    for op in reversed(_before(loop)):
+        if op in needed or not _stays_in_the_workgroup(op):
             break
         place = op
     place.replace_with([*ops, place])
+
+
+def exchange_late(module: Module) -> None:
+    """Move the exchanges between waves that precede a ring, such as that of Q, past the ring's first index loads.
+
+    Each waits for its own load, and LLVM starts no later one before that. Stock's passes put them right after it.
+    """
+    for op in list(module.op.nested()):
+        is_lone_barrier = op.name == "ttg.barrier" and not any(map(For.of, op.ancestors()))
+        if is_lone_barrier or (op.name == "ttg.local_alloc" and not op.operands):
+            parent = next(op.ancestors())
+            _sink_exchanges(parent if parent.name == "scf.if" and not any(map(_uses_lds, _before(op))) else op)
+
+
+def _sink_exchanges(place: Op) -> None:
+    late: dict[Op, None] = {}
+    for op in _before(place):
+        follows = any(x.op in late for inner in (op, *op.nested()) for x in inner.operands)
+        if op.operands and op.name in EXCHANGING and (follows or op.name != "ttg.local_load"):
+            late[op] = None
+        elif _uses_lds(op) or (follows and not _stays_in_the_workgroup(op)):
+            late.clear()
+        elif follows:
+            late[op] = None
+    for op in late:
+        op.replace_with([])
+    place.replace_with([*late, place])
+
+
+def _before(op: Op) -> list[Op]:
+    return op.block.ops[: op.block.ops.index(op)]
+
+
+def _uses_lds(op: Op) -> bool:
+    return any(inner.name.startswith(("ttg.", "scf.for", "scf.while")) for inner in (op, *op.nested()))
+
+
+def _stays_in_the_workgroup(op: Op) -> bool:
+    return op.name in _IN_THE_WORKGROUP or op.name.startswith(("arith.", "math."))
 
 
 def finish_late(loop: Op) -> list[Op]:

@@ -223,7 +223,7 @@ def enough_waves(dots: Sequence[tuple[int, ...]], largest: int, options: Compile
 def makes_room(ours: Footprint, largest: int, fewer: CompileOptions, launched: CompileOptions) -> bool:
     """Whether a unit holds more workgroups than if the launch's own waves shared the `largest` tensor."""
     saved = largest / fewer.threads - largest / launched.threads
-    return not ours.spills and resident(ours.lds_bytes, ours.vgprs, fewer) > resident(
+    return not ours.reloads and resident(ours.lds_bytes, ours.vgprs, fewer) > resident(
         ours.lds_bytes, ours.vgprs - saved, launched
     )
 

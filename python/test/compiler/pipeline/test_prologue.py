@@ -1,0 +1,43 @@
+"""What a kernel does before its first tile, which is much of a short launch."""
+
+import pytest
+import torch
+import triton
+import triton.language as tl
+from support.lowered import ARCHS, assert_equal, row_numbers, whole_numbers
+
+import triton_amd_gather as tag
+from triton_amd_gather.compiler.recipe import Recipe
+
+pytestmark = pytest.mark.simulator_only
+
+
+@triton.jit
+def scores(Q, K, Index, Lengths, Out, scale):
+    r = tl.arange(0, 64)
+    tile, length = r[:, None] * 64 + r[None, :], tl.load(Lengths)
+    q, acc = tl.load(Q + tile), tl.zeros((64, 64), tl.float32)
+    for start in range(0, length, 64):
+        keys = tl.load(K + tl.load(Index + start + r)[:, None] * 64 + r[None, :])
+        acc += tl.where((start + r < length)[None, :], tl.dot(q, keys.T) * scale, 0.0)
+    tl.store(Out + tile, acc + tl.load(Lengths + 1))
+
+
+def launched(arch, **recipe):
+    q, keys, index, out = whole_numbers(64, 64), whole_numbers(128, 64), row_numbers(128, 0, 128), torch.empty(64, 64)
+    with tag.simulate(arch):
+        options = dict(gather_mode="auto", gather_recipe=str(Recipe(**recipe)))
+        compiled = scores[(1,)](q, keys, index, torch.tensor([128, 5]).int(), out, 2.0, **options)
+    assert_equal(out, 2 * q.float() @ keys[index.long()].float().view(2, 64, 64).sum(0).T + 5)
+    return compiled
+
+
+@pytest.mark.parametrize("arch", ARCHS[:3])
+def test_the_first_indices_are_loaded_before_the_waves_exchange_q(arch):
+    before_exchange, exchange, _ = launched(arch, lower=True).asm["ttgir"].partition("ttg.local_alloc %q")
+    assert exchange and ("raw.ptr.buffer.load" in before_exchange or "llvm.load" in before_exchange)
+
+
+def test_a_rounded_product_leaves_later_scalars_to_the_scalar_unit():
+    compiled = launched("gfx950", lower=False)
+    assert '"=s,0"(float' in compiled.asm["llir"] and "global_load_dword " not in compiled.asm["amdgcn"]
