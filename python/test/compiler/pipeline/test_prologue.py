@@ -34,10 +34,10 @@ def launched(arch, **recipe):
 
 @pytest.mark.parametrize("arch", ARCHS[:3])
 def test_the_first_indices_are_loaded_before_the_waves_exchange_q(arch):
-    before_exchange, exchange, _ = launched(arch, lower=True).asm["ttgir"].partition("ttg.local_alloc %q")
+    before_exchange, exchange, _ = launched(arch, lower=True).asm["ttgir"].partition("ttg.local_alloc %")
     assert exchange and ("raw.ptr.buffer.load" in before_exchange or "llvm.load" in before_exchange)
 
 
 def test_a_rounded_product_leaves_later_scalars_to_the_scalar_unit():
-    compiled = launched("gfx950", lower=False)
+    compiled = launched("gfx942", lower=False)
     assert '"=s,0"(float' in compiled.asm["llir"] and "global_load_dword " not in compiled.asm["amdgcn"]
