@@ -6,7 +6,7 @@ It needs the corpus's sources, as corpus.py does. Each launch's figures go to st
 import functools
 import sys
 import time
-from collections.abc import Iterator
+from itertools import cycle
 from statistics import geometric_mean
 from typing import NamedTuple
 
@@ -25,14 +25,14 @@ from triton_amd_gather.tuning.trials import OnSimulator
 
 STEPS = ("BLOCK_SIZE_K", "BLOCK_K", "TILE_SIZE", "ChunkK", "BLOCK_N")
 """The names that the corpus has for the length of a loop's step. A kernel's is the first that it has."""
-CHANGES = ("twice the step", "half the step", "twice the warps", "half the warps")
+CHANGES = ("half the warps", "twice the step", "half the step", "twice the warps")
 
 
-def with_dots(arch: str, stride: int, first: int = 0) -> Iterator[tuple[int, str]]:
-    """Every so many of the launches, numbered. Each target starts at another."""
+def with_dots(arch: str, stride: int, first: int = 0) -> list[str]:
+    """Every so many of the launches. Each target starts at another."""
     names = [name for name in KERNELS if arch in CASES[name].archs and not name.endswith("huge")]
     names = [name for name in names if not any(word in name for word in ("reshape", "mamba", "scattermoe"))]
-    return enumerate(names[(first + ARCHS.index(arch)) % stride :: stride])
+    return names[(first + ARCHS.index(arch)) % stride :: stride]
 
 
 def changed(launch: Launch, change: str) -> dict[str, int]:
@@ -63,7 +63,8 @@ def variant(name: str, arch: str, change: str) -> tuple[float, str] | None:
 def variants() -> Rows:
     yield "target", "variants", "over stock with the same options", "the worst"
     for arch in ARCHS:
-        tried = ((name, variant(name, arch, CHANGES[n % len(CHANGES)])) for n, name in with_dots(arch, 2, first=1))
+        pairs = zip(with_dots(arch, 2, first=1), cycle(CHANGES))
+        tried = ((name, variant(name, arch, change)) for name, change in pairs)
         found = [(*result, name) for name, result in tried if result]
         ratio, options, name = min(found)
         yield arch, str(len(found)), summary([each[0] for each in found]), f"{ratio:.2f}x, `{name}` with `{options}`"
@@ -116,7 +117,7 @@ def tuned(name: str, arch: str) -> Tuned:
 
 
 def all_tuned(arch: str) -> dict[str, Tuned]:
-    return {name: tuned(name, arch) for _, name in with_dots(arch, 6)}
+    return {name: tuned(name, arch) for name in with_dots(arch, 10)}
 
 
 def search() -> Rows:

@@ -169,9 +169,9 @@ def scalars_first(kernel: Kernel) -> None:
 
 
 def true_masks(kernel: Kernel) -> None:
-    if kernel.program.mentions("arith.select"):
+    if kernel.triton_options.enable_fp_fusion and kernel.program.mentions("arith.select"):
         for loop in filter(For.of, _loops_with_gathers(kernel, kernel.program.edit())):
-            masks.drop_true_masks(loop)
+            kernel.fuses_products |= masks.drop_true_masks(loop)
 
 
 def descriptor_loads(kernel: Kernel) -> None:
@@ -211,9 +211,10 @@ def stock_layouts(kernel: Kernel) -> None:
 
 
 def multiply_adds(kernel: Kernel) -> None:
-    if kernel.triton_options.enable_fp_fusion and kernel.program.mentions("arith.mulf"):
+    if kernel.triton_options.enable_fp_fusion and kernel.program.mentions("arith.mulf", "__ocml_"):
         module = kernel.program.edit()
         for loop in _loops_with_gathers(kernel, module):
+            kernel.fuses_products |= sum_order.isolate_functions(loop)
             kernel.fuses_products |= sum_order.fuse_products(loop, module) | masks.round_masked_products(loop)
 
 

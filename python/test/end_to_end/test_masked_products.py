@@ -5,6 +5,7 @@ import torch
 import triton
 import triton.language as tl
 from support.lowered import ARCHS, assert_moved, on
+from triton.language.extra import libdevice
 
 from triton_amd_gather.compiler.recipe import Recipe
 
@@ -16,8 +17,9 @@ def masked(Q, K, Index, Scales, Out, heads, length, FORM: tl.constexpr, ROWS: tl
     b = tl.load(Scales + 1 + t)[None, :]
     tile, live = r[:, None] * 64 + t[None, :], (r < heads)[:, None]
     fixed, acc = tl.load(Scales + tile) * s, tl.zeros((ROWS, 64), tl.float32)
-    for start in range(0, 192 if FORM == "true to the end" else length, 64):
-        inside = (start + t < (192 if FORM == "true to the end" else length))[None, :]
+    end = 192 if FORM == "true to the end" else tl.minimum(length, 192) if FORM == "capped sum" else length
+    for start in range(0, end, 64):
+        inside = (start + t < (192 if FORM == "capped sum" else end))[None, :]
         d = tl.dot(q, tl.load(K + tl.load(Index + start + t)[:, None] * 32 + c[None, :]).T)
         if FORM == "from before the loop":
             x = tl.where(inside, fixed, 0.0) + d
@@ -31,6 +33,14 @@ def masked(Q, K, Index, Scales, Out, heads, length, FORM: tl.constexpr, ROWS: tl
             x = tl.where((t < 40)[None, :], d * s, 0.0) + b
         elif FORM == "two products":
             x = tl.where(inside, d * s, d * b) + b
+        elif FORM == "capped sum":
+            x = tl.sum(tl.where(inside, d * b, 0.0), 1)[:, None]
+        elif FORM == "times minus one":
+            x = tl.where(inside, d * s, 0.0) * -1.0 + b
+        elif FORM == "library":
+            x = libdevice.log1p(tl.where(inside, tl.abs(d) * tl.abs(s), 0.0))
+        elif FORM == "loaded":
+            x = tl.where((tl.load(Index + start + t) > 20)[None, :], d * s, 0.0) + b
         elif FORM == "split":
             even, odd = (d * s).reshape(ROWS, 32, 2).split()
             x = tl.join(even + 0.3, odd - 0.3).reshape(ROWS, 64)
@@ -41,7 +51,8 @@ def masked(Q, K, Index, Scales, Out, heads, length, FORM: tl.constexpr, ROWS: tl
 
 
 AS_STOCK = "bound", "from before the loop", "negated bound", "rows and a true mask", "true", "true to the end", "split"
-AS_LLVM_SEES_FIT = ("partly true", "two products")
+AS_STOCK += "times minus one", "loaded"
+AS_LLVM_SEES_FIT = "partly true", "two products", "capped sum", "library"
 CASES = [
     pytest.param(arch, form, rows, marks=() if (arch, rows) == (ARCHS[n % 3], (64, 16)[n % 2]) else pytest.mark.slow)
     for n, form in enumerate(AS_STOCK + AS_LLVM_SEES_FIT)

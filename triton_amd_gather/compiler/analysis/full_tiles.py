@@ -34,11 +34,15 @@ def find_full_tiles(tracer: Tracer, needed: Collection[Op]) -> FullTiles | None:
 
 
 def always_holds(mask: Value, tracer: Tracer) -> bool:
-    """Whether a loop's mask is known to be true in every element and iteration."""
-    if (condition := _traced(mask, tracer)) is None:
-        return False
-    counts = (iterations_true(each, tracer) for each in a.conjuncts(condition))
-    return all(count is not None and count.low >= tracer.trips.high for count in counts)
+    """Whether a loop's mask is true in every element and iteration, by bounds that are constants."""
+    is_bounded = tracer.trips.constant is not None or not tracer.anchor.defines(mask)
+    return is_bounded and _traced(mask, tracer) is a.TRUE
+
+
+def is_loaded(mask: Value, tracer: Tracer) -> bool:
+    """Whether each of a mask's conditions tests what the loop loads, so that LLVM cannot see through it."""
+    conditions = a.conjuncts(_traced(mask, tracer) or a.TRUE)
+    return bool(conditions) and all(each.op == "cmpi" and each.deps & MEMORY for each in conditions)
 
 
 def _traced(mask: Value, tracer: Tracer) -> Expr | None:
@@ -53,11 +57,11 @@ def _traced(mask: Value, tracer: Tracer) -> Expr | None:
 def _stays_a_mask(op: Op) -> bool:
     """Whether `op` masks a vector's load, or joins a test of what that gives. Its bound then costs next to nothing."""
 
-    def is_loaded(value: Value) -> bool:
+    def tests_a_load(value: Value) -> bool:
         return value.op is not None and value.op.name == "arith.cmpi" and any(map(loaded_by, value.op.operands))
 
     is_vector = len(op.results) == 1 and len(shape_of(op.result.type)) == 1
-    return is_vector and (Load.of(op) is not None or (op.name == "arith.andi" and any(map(is_loaded, op.operands))))
+    return is_vector and (Load.of(op) is not None or (op.name == "arith.andi" and any(map(tests_a_load, op.operands))))
 
 
 def iterations_true(condition: Expr, tracer: Tracer) -> Expr | None:

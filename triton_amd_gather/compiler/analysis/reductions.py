@@ -55,8 +55,9 @@ def depends_on_order(op: Op) -> bool:
 
 
 def is_sum(op: Op) -> bool:
-    """Whether LLVM could fuse a product into `op`."""
-    return op.name in ("arith.addf", "arith.subf") or depends_on_order(op)
+    """Whether LLVM could fuse a product into `op`. A library's function may begin with a sum."""
+    is_library = op.name == "tt.extern_elementwise" and "llvm." not in (op.get("symbol") or "")
+    return is_library or op.name in ("arith.addf", "arith.subf") or depends_on_order(op)
 
 
 def behind(values: Iterable[Value]) -> set[Op]:

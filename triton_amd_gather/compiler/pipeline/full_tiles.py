@@ -15,7 +15,7 @@ from .work import Work
 
 _FUSED = ("f16", "bf16", "f32", "f64")
 """The types that have a fused multiply-add."""
-_COMPUTED = (*Dot.NAMES, "arith.mulf", "math.fma", "math.exp2", "math.exp")
+_ROUNDED = (*Dot.NAMES, "math.fma", "math.exp2", "math.exp")
 _KEEP_BOUNDS = ("arith.andi", "tt.broadcast", "tt.expand_dims", "ttg.convert_layout")
 
 
@@ -82,9 +82,9 @@ def _fence_masked_floats(loop: Op, masks: set[Value]) -> None:
 
 
 def _picks_a_result(op: Op) -> bool:
-    """A product that is picked there has been rounded if it reaches a sum, by `prepare/masks.py`."""
+    """Whether `op` masks what is no product for LLVM, as is one that `prepare/masks.py` has rounded."""
     source = op.operands[1].op if op.name == "arith.select" else None
-    return source is not None and source.name in _COMPUTED
+    return source is not None and source.name in _ROUNDED
 
 
 def _picks_a_load(op: Op) -> bool:

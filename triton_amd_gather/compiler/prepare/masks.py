@@ -4,18 +4,21 @@ import functools
 from collections.abc import Callable
 
 from ..analysis.effects import Effects
-from ..analysis.full_tiles import always_holds
+from ..analysis.full_tiles import always_holds, is_loaded
 from ..analysis.observability import unseen_unless
 from ..analysis.reductions import behind, is_sum
 from ..analysis.tracing import Tracer
 from ..ir import Builder, Op, Value, element_type, shape_of
 from ..ir.fences import fenced, rounded
+from ..ir.views import Constant, For
 
 
-def drop_true_masks(loop: Op) -> None:
-    """Stock drops them too, and then fuses the product before one with the sum after it."""
-    for op in _selects_before_sums(loop):
+def drop_true_masks(loop: Op) -> bool:
+    """Stock mostly drops them too, and then fuses a product before one with a sum after it. Say if there was any."""
+    selects = _selects_before_sums(loop)
+    for op in selects:
         _drop(op, loop, lambda masks, _, tracer: [mask for mask in masks if always_holds(mask, tracer)])
+    return not set(selects).issubset(loop.nested())
 
 
 def round_masked_products(loop: Op) -> bool:
@@ -23,7 +26,7 @@ def round_masked_products(loop: Op) -> bool:
 
     LLVM would fuse the two wherever it can see through the mask, which differs from one binary to another.
     """
-    before, selects = Builder(loop.loc), _selects_before_sums(loop)
+    before, selects = Builder(loop.loc), [op for op in _selects_before_sums(loop) if not _is_opaque(op, loop)]
     for op in selects:
         builder = Builder(op.loc)
         for place, arm in enumerate(op.operands[1:], 1):
@@ -54,10 +57,19 @@ def _may_be_a_product(value: Value, loop: Op) -> bool:
     return any(op.name == "arith.mulf" and loop.defines(op.result) for op in behind([value]))
 
 
-def _drop(select: Op, loop: Op, needless: Callable[[list[Value], Value, Tracer], list[Value]]) -> None:
+def _is_opaque(select: Op, loop: Op) -> bool:
+    mask, _, other = select.operands
+    return bool(For.of(loop) and Constant.of(other.op)) and is_loaded(mask, _tracer(loop))
+
+
+def _tracer(loop: Op) -> Tracer:
     *_, function, _ = loop.ancestors()
+    return Tracer(loop, Effects(function))
+
+
+def _drop(select: Op, loop: Op, needless: Callable[[list[Value], Value, Tracer], list[Value]]) -> None:
     masks = _conjuncts(select.operands[0])
-    dropped = needless(masks, select.result, Tracer(loop, Effects(function)))
+    dropped = needless(masks, select.result, _tracer(loop))
     if not (kept := [mask for mask in masks if mask not in dropped]):
         loop.replace_uses({select.result: select.operands[1]})
         select.replace_with([])

@@ -3,6 +3,7 @@
 A kernel then has the same bits in all of its binaries, whichever layouts they have otherwise, and in stock's.
 """
 
+import re
 from collections.abc import Collection, Iterator, Mapping
 
 from ..analysis.consumers import is_elementwise
@@ -10,11 +11,15 @@ from ..analysis.reductions import depends_on_order, product_in
 from ..analysis.tracing import before_conversions
 from ..ir import Builder, Module, Op, Value, element_type, shape_of
 from ..ir.encodings import MatrixEncoding, encoding_of, sliced
+from ..ir.fences import fenced
 from ..ir.locations import named, names
 from ..ir.types import layout_of, with_layout
 
 _NAME = "amd_gather.sum."
 _FUSED = ("f16", "f32", "f64")
+_STEADY = r"tanh|erf|sin|cos|exp2?|log2?|r?sqrt|floor|ceil|trunc|rint|round|fabs|is\w+"
+"""Common functions of the math library whose bits are the same however their elements are paired."""
+_LIBRARY = re.compile(rf'"__ocml_(?!({_STEADY})_)\w+_f32')
 _SPREADING = ("tt.broadcast", "tt.expand_dims", "tt.splat")
 
 
@@ -71,6 +76,19 @@ def fuse_products(loop: Op, module: Module, shapes: Collection[tuple[int, ...]] 
             operands[subtracted] = builder.value("arith.negf", [operands[subtracted]], type)
         builder.replace(op, builder.value("math.fma", operands, type))
     return has_any
+
+
+def isolate_functions(loop: Op) -> bool:
+    """Fence in the loop's calls of the math library, and say whether there was any.
+
+    LLVM fuses the products inside one too, unless it has paired them with those of a neighbouring element.
+    """
+    calls = [op for op in loop.nested() if _LIBRARY.match(op.get("symbol") or "")]
+    for op in calls:
+        builder = Builder(op.loc)
+        fences = {x: fenced(builder, x, differs_by_lane=False) for x in op.operands if element_type(x.type) == "f32"}
+        builder.replace(op, fenced(builder, builder.block.append(op.clone(fences)).result, differs_by_lane=False))
+    return bool(calls)
 
 
 def _product(term: Value, sum: Op) -> list[Op]:

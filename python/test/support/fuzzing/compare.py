@@ -87,7 +87,10 @@ def compare(spec, kernel):
             expected, stock, _ = _run_stock(spec, kernel, number, arch, spec.stages)
         if number == 0 and guards.can_fail(getattr(compiled.metadata, "gather_guards", None) or {}):
             with mock.patch.object(guards, "hold", return_value=False):
-                difference = _difference(_run(spec, kernel, number, spec.arch, spec.mode, spec.stages)[0], results)
+                unguarded, _, binary = _run(spec, kernel, number, spec.arch, spec.mode, spec.stages)
+            difference = _difference(unguarded, results)
+            if difference and keeps_stocks_faults and all(site.lowering == "stock" for site in tag.explain(binary)):
+                difference = _difference(unguarded, _run_stock(spec, kernel, number, spec.arch, spec.stages)[0])
             assert not difference, f"the binary for a launch that fails the guards has {difference}\n{sites}"
         if number == 0 or spec.rough:
             _check_sibling(spec, kernel, number, results)
