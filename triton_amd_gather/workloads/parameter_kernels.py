@@ -112,7 +112,8 @@ PARAMETER_KERNELS: dict[str, Callable[[str, int], Launcher]] = {
     "last_level_bytes": lambda device, units: _stream(device, 16 * units, 16, 64 * _MIB, 67),
     # Each workgroup follows its neighbour, which lies on another die.
     "last_level_latency": lambda device, units: _stream(device, 64, 112, 8 * _MIB, 16, block=2048),
-    "busy_l2_bytes": partial(_by_tdm, rows=64, width=256),
+    # With wider rows, the modelled time jumps by several percent at small changes of any parameter.
+    "busy_l2_bytes": partial(_by_tdm, rows=64, width=128),
     "tdm_tile_row": partial(_by_tdm, rows=256, width=16),
     "tdm_gather_row": partial(_by_tdm, rows=128, width=16, gather=True),
     "matrix_power": _multiply,

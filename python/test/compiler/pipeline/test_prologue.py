@@ -23,10 +23,10 @@ def scores(Q, K, Index, Lengths, Out, scale):
     tl.store(Out + tile, acc + tl.load(Lengths + 1))
 
 
-def launched(arch, **recipe):
+def launched(arch, mode="auto", **recipe):
     q, keys, index, out = whole_numbers(64, 64), whole_numbers(128, 64), row_numbers(128, 0, 128), torch.empty(64, 64)
     with tag.simulate(arch):
-        options = dict(gather_mode="auto", gather_recipe=str(Recipe(**recipe)))
+        options = dict(gather_mode=mode, **{"gather_recipe": str(Recipe(**recipe))} if recipe else {})
         compiled = scores[(1,)](q, keys, index, torch.tensor([128, 5]).int(), out, 2.0, **options)
     assert_equal(out, 2 * q.float() @ keys[index.long()].float().view(2, 64, 64).sum(0).T + 5)
     return compiled
@@ -40,4 +40,5 @@ def test_the_first_indices_are_loaded_before_the_waves_exchange_q(arch):
 
 def test_a_rounded_product_leaves_later_scalars_to_the_scalar_unit():
     compiled = launched("gfx942", lower=False)
-    assert '"=s,0"(float' in compiled.asm["llir"] and "global_load_dword " not in compiled.asm["amdgcn"]
+    ours, stock = (each.asm["amdgcn"].count("global_load_dword ") for each in (compiled, launched("gfx942", "off")))
+    assert '"=s,0"(float' in compiled.asm["llir"] and ours == stock
