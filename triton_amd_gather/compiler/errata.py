@@ -3,7 +3,6 @@
 Each is looked for in the final assembly and mended there, so no workaround depends on what a build of LLVM does.
 """
 
-import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -20,7 +19,7 @@ _ASYNC = ("global_load_async_to_lds", "global_store_async_from_lds")
 _EXPERT_MODE = "SCHED_MODE"
 _ALL_READ = ("s_wait_asynccnt", "s_wait_loadcnt", "s_wait_storecnt", "s_wait_idle")
 _SCALED = " scale_offset"
-_TWO_SCALARS = re.compile(r"^\tv_(?:fma|mul|add)_f32\w* [^;\n]*?\b(s\d+)\b[^;\n]*\b(?!\1\b)s\d+\b", re.MULTILINE)
+_HALVES = ("\tv_fma_f32", "\tv_mul_f32", "\tv_add_f32")
 
 
 class ErratumError(Exception):
@@ -43,7 +42,7 @@ def mending(make_amdgcn: Callable[..., str]) -> Callable[..., str]:
 def mended(text: str, target: Target) -> str:
     if "; illegal copy " in text:  # LLVM reports an error, and goes on without the move.
         raise ErratumError("LLVM could not copy a vector register to a scalar one")
-    if not target.has_tdm and _TWO_SCALARS.search(text):
+    if not target.has_tdm and any(map(_reads_two_scalars, text.split("\n"))):
         raise ErratumError("LLVM split a packed instruction into halves that read two scalar registers")
     if target.misreads_packed_halves and "op_sel:" in text:
         assembly = Assembly(text)
@@ -52,6 +51,10 @@ def mended(text: str, target: Target) -> str:
         assembly = Assembly(text)
         text = assembly.edited(_tdm_waits(assembly) | _interlocks(assembly) | _unscaled(assembly))
     return text
+
+
+def _reads_two_scalars(line: str) -> bool:
+    return line.startswith(_HALVES) and sum(x.startswith("s") for x in set(registers(line.partition(";")[0]))) > 1
 
 
 def _unscaled(assembly: Assembly) -> dict[Instruction, Sequence[str]]:

@@ -3,7 +3,6 @@
 A kernel then has the same bits in all of its binaries, whichever layouts they have otherwise, and in stock's.
 """
 
-import re
 from collections.abc import Collection, Iterator, Mapping
 
 from ..analysis.consumers import is_elementwise
@@ -17,9 +16,9 @@ from ..ir.types import layout_of, with_layout
 
 _NAME = "amd_gather.sum."
 _FUSED = ("f16", "f32", "f64")
-_STEADY = r"tanh|erf|sin|cos|exp2?|log2?|r?sqrt|floor|ceil|trunc|rint|round|fabs|is\w+"
+_STEADY = ("tanh", "erf", "sin", "cos", "exp", "exp2", "log", "log2", "sqrt", "rsqrt")
 """Common functions of the math library whose bits are the same however their elements are paired."""
-_LIBRARY = re.compile(rf'"__ocml_(?!({_STEADY})_)\w+_f32')
+_EXACT = ("floor", "ceil", "trunc", "rint", "round", "fabs", "isnan", "isinf", "isfinite")
 _SPREADING = ("tt.broadcast", "tt.expand_dims", "tt.splat")
 
 
@@ -83,12 +82,18 @@ def isolate_functions(loop: Op) -> bool:
 
     LLVM fuses the products inside one too, unless it has paired them with those of a neighbouring element.
     """
-    calls = [op for op in loop.nested() if _LIBRARY.match(op.get("symbol") or "")]
+    calls = list(filter(_is_unsteady, loop.nested()))
     for op in calls:
         builder = Builder(op.loc)
         fences = {x: fenced(builder, x, differs_by_lane=False) for x in op.operands if element_type(x.type) == "f32"}
         builder.replace(op, fenced(builder, builder.block.append(op.clone(fences)).result, differs_by_lane=False))
     return bool(calls)
+
+
+def _is_unsteady(op: Op) -> bool:
+    symbol = (op.get("symbol") or "").strip('"')
+    name = symbol.removeprefix("__ocml_").removesuffix("_f32")
+    return symbol == f"__ocml_{name}_f32" and name not in (*_STEADY, *_EXACT)
 
 
 def _product(term: Value, sum: Op) -> list[Op]:
