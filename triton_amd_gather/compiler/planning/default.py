@@ -80,13 +80,12 @@ def choose_ring(rings: Sequence[Ring], needs: LoopNeeds, options: CompileOptions
     # Most workgroups of a padded grid return at once. If the rest do little with a tile, only depth hides a wait.
     busy = min(workgroups, 2) if needs.may_be_skipped and needs.is_plain_gemm else workgroups
     wanted = _tiles_ahead(rings[0], needs, busy, options)
-
-    is_shallow = options.target.has_tdm and all(ring.depth <= 2 for ring in rings if sharing(ring) >= workgroups)
+    only_two_fit = options.target.has_tdm and all(ring.depth <= 2 for ring in rings if sharing(ring) >= workgroups)
 
     def merit(ring: Ring) -> tuple[object, ...]:
         form = ring.form
         # Eight waves that have the unit to themselves, or all wait for one tile, would all read and then all multiply.
-        alternates = form.slices > (not options.target.has_tdm) and (workgroups == 1 or needs.is_staged or is_shallow)
+        alternates = form.slices > (not options.target.has_tdm) and (workgroups == 1 or needs.is_staged or only_two_fit)
         ahead = 1 if needs.is_staged else min(form.distance, max(wanted, 2) if alternates else wanted)
         is_simple = (
             not form.takes_turns,
@@ -196,13 +195,16 @@ def check_ring(ring: Ring, needs: LoopNeeds, stages: int, options: CompileOption
         # Stock holds that operand in registers. One buffer pauses to be read, and a padded grid may leave it alone.
         pauses = ring.form == Form(1, refills_early=True) and needs.may_be_skipped
         return _AS_EARLY if pauses and not (needs.is_staged or has_masks) else None
+    if not needs.is_plain_gemm:
+        return None
     # Stock pipelines a plain GEMM well. It also has a ping-pong for large tiles in registers, unless they have masks.
-    has_rival = needs.is_staged and sum(tile.bytes for tile in needs.tiles) > 32 * KIB and not has_masks
+    if needs.is_staged:
+        has_rival = sum(tile.bytes for tile in needs.tiles) > 32 * KIB and not has_masks
+        return _AS_EARLY if has_rival or not ring.form.slices else None
     # With two buffers and a small result, a ping-pong's barriers cost more than it hides.
     is_brief = ring.depth == 2 and math.prod(shape_of(needs.dots[0].op.result.type)) <= _SMALL_RESULT
-    has_rival |= is_brief and not needs.is_staged
-    is_as_stocks = needs.is_staged or ((ring.form == Form(2) or (is_brief and ring.form.slices > 0)) and ring.is_padded)
-    return _AS_EARLY if needs.is_plain_gemm and is_as_stocks and (has_rival or not ring.form.slices) else None
+    is_as_stocks = is_brief if ring.form.slices else ring.form == Form(2)
+    return _AS_EARLY if is_as_stocks and ring.is_padded else None
 
 
 def check_store(tile: Candidate, is_loaded: bool) -> Refusal | None:
