@@ -19,7 +19,7 @@ from .lowering import tile_scatter
 from .lowering.verify import verify as verify_transfers
 from .pipeline.emit import define_zeros
 from .pipeline.exchanges import exchange_directly
-from .pipeline.exponentials import shorten_exponentials
+from .pipeline.exponentials import round_powers, shorten_exponentials
 from .pipeline.in_place import build_in_place
 from .pipeline.lds import resolve_addresses
 from .pipeline.neighbours import read_neighbours
@@ -211,9 +211,11 @@ def stock_layouts(kernel: Kernel) -> None:
 
 
 def multiply_adds(kernel: Kernel) -> None:
-    if kernel.triton_options.enable_fp_fusion and kernel.program.mentions("arith.mulf", "__ocml_"):
+    if kernel.triton_options.enable_fp_fusion and kernel.program.mentions("arith.mulf", "__ocml_", "math.exp"):
         module = kernel.program.edit()
         for loop in _loops_with_gathers(kernel, module):
+            has_exponential = any(op.name == "math.exp" for op in loop.nested())
+            kernel.fuses_products |= has_exponential and stock_passes.fuses_into_exponentials()
             kernel.fuses_products |= sum_order.isolate_functions(loop)
             kernel.fuses_products |= sum_order.fuse_products(loop, module) | masks.round_masked_products(loop)
 
@@ -317,8 +319,11 @@ def short_roundings(kernel: Kernel) -> None:
 
 
 def short_exponentials(kernel: Kernel) -> None:
-    if not kernel.only_defers and kernel.program.mentions("math.exp") and not kernel.triton_options.allow_flush_denorm:
-        shorten_exponentials(kernel.program.edit(), kernel.options)
+    if kernel.program.mentions("math.exp") and not kernel.triton_options.allow_flush_denorm:
+        if not kernel.only_defers:
+            shorten_exponentials(kernel.program.edit(), kernel.options)
+        if kernel.fuses_products and stock_passes.fuses_into_exponentials():
+            round_powers(kernel.program.edit())
 
 
 def packed_pairs(kernel: Kernel) -> None:
@@ -351,7 +356,8 @@ def tile_scatters(kernel: Kernel) -> None:
 def stock_llir(kernel: Kernel) -> None:
     metadata = dict(kernel.metadata)
     llir = kernel.backend.make_llir(kernel.program.copy().native(), metadata, kernel.triton_options)
-    llir = stock_passes.with_harmless_constants(llir)
+    if kernel.is_ours:
+        llir = stock_passes.with_whole_swaps(stock_passes.with_harmless_constants(llir))
     # Stock takes `waves_per_eu` for the most waves too. Without it, LLVM cannot see Triton's LDS, and would repeat work
     # in a loop that shares a dot, to make room for waves that LDS keeps out.
     if (kernel.planned and kernel.options.chooses) if kernel.triton_options.waves_per_eu else kernel.shared_dots:

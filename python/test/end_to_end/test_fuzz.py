@@ -89,6 +89,12 @@ RARE = {
         column="drifting", row_mask="bound and negative", column_mask="bound", extra_mask="triangle", other="None",
         convert="row scale", seed=2,
     ),
+    "an exchange between lanes with one unused result, on which LLVM would abort": Spec(
+        arch="gfx950", mode="auto", ring="early", warps=1, stages=3, use="softmax", columns=64, around="flattened",
+        branch="loaded", carried=True, after_expand=True, tall=True, order="offsets first", row_mask="bound",
+        extra_mask="scalar", other="-inf", partner="descriptor", convert="scale", rough=True,
+        queries="masked but stored", sharp=True, seed=20,
+    ),
     "branches that differ only in a descriptor": Spec(
         use="hash", rows=4, widened=True, table="over 4 GiB", column_mask="shrinking"
     ),

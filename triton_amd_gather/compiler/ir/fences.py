@@ -9,10 +9,14 @@ from .types import element_type, shape_of
 def fenced(builder: Builder, value: Value, differs_by_lane: bool) -> Value:
     """LLVM's own fence costs no register, but is miscompiled on a value that all lanes share."""
     if differs_by_lane:
-        symbol = quote(f"llvm.arithmetic.fence.{element_type(value.type)}")
-        names = {"libname": '""', "libpath": '""', "symbol": symbol}
-        return builder.value("tt.extern_elementwise", [value], value.type, **names, pure="true")
+        return external(builder, f"llvm.arithmetic.fence.{element_type(value.type)}", value)
     return _hidden(builder, value, "v")
+
+
+def external(builder: Builder, function: str, value: Value) -> Value:
+    """One of LLVM's functions of each element."""
+    names = {"libname": '""', "libpath": '""', "symbol": quote(function)}
+    return builder.value("tt.extern_elementwise", [value], value.type, **names, pure="true")
 
 
 def rounded(builder: Builder, product: Op, before: Builder) -> Value:

@@ -8,9 +8,19 @@ import functools
 import math
 from collections.abc import Sequence
 
-from ..ir import Builder, Module, Value, element_type
+from ..ir import Builder, Module, Value, element_type, shape_of
+from ..ir.fences import external, fenced
 from ..planning.engine import CompileOptions
-from .lane_code import BRANCH_ELEMENTS, in_each_lane, in_loops, is_below, lane_elements, packed, redone_if
+from .lane_code import (
+    BRANCH_ELEMENTS,
+    float_constant,
+    in_each_lane,
+    in_loops,
+    is_below,
+    lane_elements,
+    packed,
+    redone_if,
+)
 
 _FEWEST = 4
 """With fewer elements in a lane, the branch costs what it saves."""
@@ -23,6 +33,21 @@ def shorten_exponentials(module: Module, options: CompileOptions) -> None:
         if element_type(op.result.type) == "f32" and (count := lane_elements(op.result, module, options)) >= _FEWEST:
             builder, code = Builder(op.loc), functools.partial(_exponentials, options)
             builder.replace(op, in_each_lane(builder, op.operands, min(count, BRANCH_ELEMENTS), code))
+
+
+def round_powers(module: Module) -> None:
+    """Write out each remaining one as stock does, but so that no binary fuses the product that gives its power of 2."""
+    for op in list(module.op.nested()):  # Stock's pipeliner moves a loop's last iterations out of it.
+        if op.name == "math.exp" and element_type(op.result.type) == "f32":
+            builder = Builder(op.loc)
+            builder.replace(op, _rounded(builder, op.operands[0]))
+
+
+def _rounded(builder: Builder, power: Value) -> Value:
+    factor = float_constant(builder, math.log2(math.e))
+    factor = builder.value("tt.splat", [factor], power.type) if shape_of(power.type) else factor
+    in_base_2 = fenced(builder, builder.value("arith.mulf", [power, factor], power.type), differs_by_lane=False)
+    return external(builder, "llvm.exp2.f32", in_base_2)
 
 
 def _exponentials(options: CompileOptions, builder: Builder, powers: Sequence[Value]) -> list[Value]:

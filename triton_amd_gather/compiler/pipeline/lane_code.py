@@ -42,7 +42,7 @@ def packed(name: str, builder: Builder, *operands: Elements | float) -> list[Val
     """An LLVM op on float32 elements or constants, with one packed instruction for each two neighbours."""
     count = max(len(x) for x in operands if not isinstance(x, float))
     places = [builder.constant(n, "i32") for n in (0, 1)]
-    lists = [[_constant(builder, x)] * count if isinstance(x, float) else x for x in operands]
+    lists = [[float_constant(builder, x)] * count if isinstance(x, float) else x for x in operands]
 
     def pair(elements: Elements) -> Value:
         vector = builder.value("llvm.mlir.poison", [], _PAIR)
@@ -56,7 +56,7 @@ def packed(name: str, builder: Builder, *operands: Elements | float) -> list[Val
 
 def is_below(builder: Builder, x: Value | float, y: Value | float) -> Value:
     """It is false for NaN."""
-    operands = [_constant(builder, each) if isinstance(each, float) else each for each in (x, y)]
+    operands = [float_constant(builder, each) if isinstance(each, float) else each for each in (x, y)]
     return builder.value("arith.cmpf", operands, "i1", predicate="4 : i64")
 
 
@@ -74,5 +74,5 @@ def redone_if(
     return branch.results
 
 
-def _constant(builder: Builder, number: float) -> Value:
+def float_constant(builder: Builder, number: float) -> Value:
     return builder.constant(int.from_bytes(struct.pack(">f", number), "big"), "f32")

@@ -8,6 +8,7 @@ from support.lowered import ARCHS
 
 import triton_amd_gather as tag
 from triton_amd_gather.compat.versions import triton_version
+from triton_amd_gather.compiler.recipe import Recipe
 
 pytestmark = pytest.mark.simulator_only
 ROWS, KEYS, STEPS = 64, 64, 3
@@ -53,13 +54,24 @@ def test_an_exponential_takes_stocks_way_only_where_a_result_is_denormal(arch):
         results = {mode: torch.zeros(4096) for mode in ("off", "auto")}
         with tag.simulate(arch) as sim:
             for mode, out in results.items():
-                exponentials[(1,)](table, index, q, powers, out, 2, gather_mode=mode)
-        # Whether Triton 3.8's LLVM fuses the product in a denormal result depends on how it pairs the elements.
-        compared = ~(powers < -87) if triton_version() == (3, 8) and is_rare else ...
-        torch.testing.assert_close(*(x[compared] for x in results.values()), rtol=0, atol=0, equal_nan=True, msg=name)
+                # Triton 3.8's LLVM fuses the product in some of stock's denormal results, and in none of ours.
+                fuses = mode == "auto" or triton_version() != (3, 8)
+                exponentials[(1,)](table, index, q, powers, out, 2, gather_mode=mode, enable_fp_fusion=fuses)
+        torch.testing.assert_close(*results.values(), rtol=0, atol=0, equal_nan=True, msg=name)
         torch.testing.assert_close(results["auto"], powers.exp(), rtol=1e-4, atol=2e-45, equal_nan=True, msg=name)
         stock, ours = (executed(launch, "v_ldexp") for launch in sim.launches)
         assert stock > 0 and (ours > 0) == is_rare, name
+
+
+@pytest.mark.parametrize("arch", ["gfx1250", "gfx950"])
+def test_a_kernels_binaries_have_the_same_denormal_exponentials(arch):
+    table, index, q = torch.zeros(128, 16).half(), torch.arange(128).int(), torch.zeros(64, 16).half()
+    results, powers = {lower: torch.zeros(4096) for lower in (False, True)}, spread((-104, -87))
+    with tag.simulate(arch):
+        for lower, out in results.items():
+            recipe = str(Recipe(lower=lower))
+            exponentials[(1,)](table, index, q, powers, out, 2, gather_mode="auto", gather_recipe=recipe)
+    torch.testing.assert_close(*results.values(), rtol=0, atol=0)
 
 
 @triton.jit

@@ -28,6 +28,7 @@ _SIBLINGS = {
 }
 _ROUNDED = 2e-2
 """A weight that is rounded to 16 bits the other way can change a result by this share of the largest."""
+_REORDERED = 1e-5
 _WAVE_ORDERS = ("forward", "reverse", "skewed")
 
 
@@ -85,19 +86,19 @@ def compare(spec, kernel):
         if keeps_stocks_faults and all(site.lowering == "stock" for site in sites):
             arch = safe_arch if spec.described else spec.arch
             expected, stock, _ = _run_stock(spec, kernel, number, arch, spec.stages)
+        # Each part of a split launch rounds its weights to 16 bits relative to its own maximum.
+        if_split = _ROUNDED if spec.rough and len(ours) > 1 else 0
         if number == 0 and guards.can_fail(getattr(compiled.metadata, "gather_guards", None) or {}):
             with mock.patch.object(guards, "hold", return_value=False):
                 unguarded, _, binary = _run(spec, kernel, number, spec.arch, spec.mode, spec.stages)
-            difference = _difference(unguarded, results)
+            difference = _difference(unguarded, results, if_split and _REORDERED)  # It may merge the parts otherwise.
             if difference and keeps_stocks_faults and all(site.lowering == "stock" for site in tag.explain(binary)):
                 difference = _difference(unguarded, _run_stock(spec, kernel, number, spec.arch, spec.stages)[0])
             assert not difference, f"the binary for a launch that fails the guards has {difference}\n{sites}"
         if number == 0 or spec.rough:
             _check_sibling(spec, kernel, number, results)
         is_reordered = spec.rough and getattr(compiled.metadata, "gather_defers_sums", False) and number not in (1, 2)
-        # Each part rounds its weights to 16 bits relative to its own maximum.
-        tolerance = _ROUNDED if spec.rough and len(ours) > 1 else 1e-5 if is_reordered else 0
-        if difference := _difference(results, expected, tolerance):
+        if difference := _difference(results, expected, if_split or (_REORDERED if is_reordered else 0)):
             # On gfx950 stock's async loads scramble a tile whose swizzle is wider than a wave.
             if not _difference(results, _run_stock(spec, kernel, number, safe_arch, 1)[0]):
                 raise StockFailsError("its result depends on num_stages")
