@@ -1,6 +1,6 @@
-"""Runs a kernel with fewer waves than its launch names, where the others would only repeat a dot and its softmax.
+"""Runs a kernel with fewer waves than its launch names, where the others would only repeat a dot, or reads of LDS.
 
-A crowded chip then holds more workgroups, and does the work of each once. The result must keep its bits.
+A crowded chip then holds more workgroups, and any does less for each. The result must keep its bits.
 """
 
 import math
@@ -20,14 +20,14 @@ _SEE_THE_LAYOUT = ("tt.cat", "allow_reorder", "inline_asm", "tt.print", "tt.atom
 """Ops whose results may depend on which thread holds an element."""
 
 
-def wanted(source: Kernel) -> int | None:
-    """The number of waves for a crowded chip, if that is fewer than the launch's. `source` is TTIR."""
+def wanted(source: Kernel, is_crowded: bool) -> int | None:
+    """The number of waves for such a chip, if that is fewer than the launch's. `source` is TTIR."""
     options = source.options
     if not options.chooses or source.triton_options.gather_role or source.program.mentions(*_SEE_THE_LAYOUT):
         return None
     module = source.program.read()
     shapes = [shape_of(dot.op.result.type) for loop in For.inside(module.op) for dot in Dot.inside(loop.op)]
-    waves = options.recipe.waves or default.enough_waves(shapes, _largest(module), options)
+    waves = options.recipe.waves or default.enough_waves(shapes, _largest(module), options, is_crowded)
     return waves if shapes and waves < options.waves else None
 
 
@@ -49,7 +49,7 @@ def prepare(source: Kernel, prepared: Kernel, waves: int) -> Kernel | None:
 def is_kept(source: Kernel, fewer: Kernel) -> bool:
     """Whether the compiled kernel with fewer waves has the same bits, and pays."""
     insists, largest = source.options.recipe.waves is not None, _largest(source.program.read())
-    pays = insists or default.makes_room(fewer.footprint, largest, fewer.options, source.options)
+    pays = insists or default.fewer_waves_pay(fewer.footprint, largest, fewer.options, source.options)
     return pays and not _parts_a_product(source, fewer.program.read())
 
 

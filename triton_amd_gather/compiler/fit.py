@@ -72,7 +72,7 @@ class _Candidates:
         self.prepared: Kernel | None = None
         self.has_sites = False
         self.enough_waves: int | None = None
-        """Only if the launch names more."""
+        """On a crowded chip, and only if the launch names more."""
         self.sites = declined(source.marks, "")
         """The verdicts of the latest plan."""
         self.loops: list[Fitted] = []
@@ -94,15 +94,16 @@ class _Candidates:
             self.prepared = self.source.fork()
             self.has_sites = run(self.prepared, Leg.PREPARE)
             self.source.block_sites = self.prepared.block_sites
-            self.enough_waves = fewer_waves.wanted(self.source) if self.has_sites else None
+            self.enough_waves = fewer_waves.wanted(self.source, is_crowded=True) if self.has_sites else None
         return self.prepared if self.has_sites else None
 
     def with_fewer_waves(self) -> Kernel | None:
         recipe = self.options.recipe
-        if (recipe.chip != "crowded" and not recipe.waves) or recipe.lower is False:
+        if not (recipe.chip or recipe.waves) or recipe.lower is False:
             return None
         try:
-            prepared, waves = self.prepare(), self.enough_waves
+            prepared = self.prepare()
+            waves = self.enough_waves and fewer_waves.wanted(self.source, recipe.chip == "crowded")
             fewer = fewer_waves.prepare(self.source, prepared, waves) if prepared and waves else None
             kernel = _Candidates(fewer).fitted(fewer) if fewer else None
         except Exception as error:

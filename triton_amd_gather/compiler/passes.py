@@ -57,7 +57,9 @@ STEPS: tuple[tuple[Leg, Callable[[Kernel], bool | None]], ...] = (
     (Leg.LOWER, steps.sum_layouts),  # each sum gets stock's layout back, and so stock's bits
     (Leg.LOWER, steps.late_exchanges),  # the first indices are under way before the kernel waits for its Q
     (Leg.LOWER, steps.direct_exchanges),  # waves that share a dot pass on its result in one trip through LDS
+    (Leg.LOWER, steps.restaged_operands),  # the dots that need a dequantized tile share one buffer, with no conflicts
     (Leg.LOWER, steps.neighbouring_reads),  # with no transposing read, a lane takes columns that lie side by side
+    (Leg.LOWER, steps.packed_nibbles),  # four 4-bit weights share one shift and one mask
     (Leg.LOWER, steps.short_roundings),  # where no instruction rounds to bfloat16, an operand takes fewer than stock's
     (Leg.LOWER, steps.short_exponentials),  # tl.exp takes the long way only in a tile with a denormal result
     (Leg.LOWER, steps.packed_pairs),  # gfx9's packed arithmetic takes neighbouring elements

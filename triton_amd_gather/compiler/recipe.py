@@ -12,7 +12,7 @@ from dataclasses import asdict, dataclass, fields
 from typing import Any
 
 CHIPS = ("idle", "full", "crowded")
-FORMS = ("plain", "single", "turns", "early", "ping-pong", "early ping-pong")
+FORMS = ("plain", "single", "turns", "early", "ahead", "ping-pong", "early ping-pong")
 """The ways in which a loop can use its ring of buffers. docs/modes.md describes them."""
 ENGINES = ("dma", "lanes", "registers")
 """The target's own DMA, which is TDM on gfx1250; per-lane async loads for the gathered rows; and no DMA at all."""

@@ -23,8 +23,10 @@ from .pipeline.exponentials import round_powers, shorten_exponentials
 from .pipeline.in_place import build_in_place
 from .pipeline.lds import resolve_addresses
 from .pipeline.neighbours import read_neighbours
+from .pipeline.nibbles import unpack_nibbles
 from .pipeline.pairs import pair_arithmetic
 from .pipeline.prefetch import exchange_late
+from .pipeline.restaging import restage
 from .pipeline.ring import build_ring
 from .pipeline.roundings import round_operands
 from .pipeline.scalars import share_scalars
@@ -305,12 +307,22 @@ def direct_exchanges(kernel: Kernel) -> None:
         exchange_directly(kernel.program.edit(), kernel.shared_dots, has_room)
 
 
+def restaged_operands(kernel: Kernel) -> None:
+    if any(isinstance(part, Ring) for part in kernel.planned):
+        restage(kernel.program.edit(), kernel.options.target)
+
+
 def neighbouring_reads(kernel: Kernel) -> None:
     rings = [part for part in kernel.planned if isinstance(part, Ring)]
     # Between a ping-pong and another ring there may be no place at which all waves can exchange their results.
     has_room = len(rings) == 1 or not any(ring.form.slices for ring in rings)
     if rings and has_room and not kernel.options.target.has_transposing_reads:
         read_neighbours(kernel.program.edit())
+
+
+def packed_nibbles(kernel: Kernel) -> None:
+    if not kernel.only_defers and kernel.program.mentions("itofp"):
+        unpack_nibbles(kernel.program.edit(), kernel.options)
 
 
 def short_roundings(kernel: Kernel) -> None:

@@ -38,7 +38,7 @@ def _in_form(form: str, engine: str) -> CheckCase:
     attention = WORKLOADS["paged_decode_p16" if form == "turns" else "sparse"]  # The latter has only one tile.
     workload = _EIGHT_WAVES if form.endswith("ping-pong") else attention
     archs = {"dma": _WITH_FAST_DMA, "lanes": _WITH_TWO_DMAS, "registers": tuple(TARGETS)}[engine]
-    return CheckCase(workload, archs, Recipe(form=form, engine=engine))
+    return CheckCase(workload, _WITH_TWO_DMAS if form == "ahead" else archs, Recipe(form=form, engine=engine))
 
 
 CASES = {
@@ -54,7 +54,7 @@ CASES = {
         f"auto_{engine}_{form}".replace(" ", "_").replace("-", "_"): _in_form(form, engine)
         for engine in ENGINES
         for form in FORMS
-        if form != "turns" or engine == "registers"
+        if form != ("ahead" if engine == "registers" else "turns")
     },
     **{name: CheckCase(probe.workload, probe.archs, assumption=probe.assumption) for name, probe in PROBES.items()},
 }

@@ -74,6 +74,8 @@ def rings(best: Candidate, kernel: Any) -> Iterator[Candidate]:
     if kernel.metadata._asdict().get("gather_has_spare_waves"):
         yield best.with_recipe(chip="crowded")
     forms = [("plain", 2), ("plain", 3), ("early", 2), ("plain", 5), ("early", 1), ("single", 1), ("turns", 1)]
+    if (target := target_of(kernel.metadata.target.arch)) and target.has_tdm:
+        forms.insert(3, ("ahead", 4))
     if best.family.num_warps == 2 * SIMDS:
         forms[:0] = ("early ping-pong", 2), ("ping-pong", 2)
     yield from (best.with_recipe(form=form, depth=depth) for form, depth in forms)

@@ -1,4 +1,4 @@
-"""On a crowded chip, waves that would only repeat a small dot are left out, if no bit changes."""
+"""Waves that would only repeat a small dot, or its reads of LDS, are left out, if no bit changes."""
 
 import pytest
 import torch
@@ -9,6 +9,7 @@ from support.lowered import assert_moved
 import triton_amd_gather as tag
 from triton_amd_gather.compat.triton.jit_launch import compute_units
 from triton_amd_gather.compiler.recipe import Recipe
+from triton_amd_gather.workloads import WORKLOADS
 
 pytestmark = pytest.mark.simulator_only
 
@@ -54,13 +55,29 @@ def launch(kernel, workgroups, extra="", **options):
 
 
 @pytest.mark.parametrize("order", [1, pytest.param(-1, marks=pytest.mark.slow)])
-def test_only_a_crowded_chip_gets_fewer_waves_and_all_get_stocks_bits(gpu, order):
+def test_only_a_crowded_chip_leaves_simds_to_other_workgroups_and_all_get_stocks_bits(gpu, order):
     kernel, most = triton.jit(decode), 3 * compute_units()
     stock, _ = launch(kernel, 1, gather_mode="off")
     for workgroups, waves in [(most + 1, 1), (most, 4)][::order]:
         out, compiled = launch(kernel, workgroups, gather_mode="auto")
         assert torch.equal(out, stock) and gpu.sim.launches[-1].num_warps == waves
         assert tag.explain(compiled)[0].reason.endswith("by 1 of the launch's 4 waves") == (waves == 1)
+
+
+@pytest.mark.archs("gfx942")
+def test_no_two_waves_of_a_simd_repeat_a_dot(gpu):
+    (stock, _), (out, compiled) = (launch(triton.jit(decode), 1, gather_mode=x, num_warps=8) for x in ("off", "auto"))
+    assert torch.equal(out, stock) and [each.num_warps for each in gpu.sim.launches] == [8, 4]
+    assert_moved(gpu, compiled, "Table", "register")
+
+
+@pytest.mark.archs("gfx1250")
+def test_a_crowded_gemm_reads_its_operands_with_four_waves(gpu):
+    for chip in "full", "crowded":
+        WORKLOADS["moe"].run(gather_mode="auto", gather_recipe=str(Recipe(chip=chip)), num_warps=8).check()
+    full, crowded = gpu.sim.launches
+    assert (full.num_warps, crowded.num_warps) == (8, 4)
+    assert 3 * crowded.by_opcode["ds_load_b128"] == 2 * full.by_opcode["ds_load_b128"]
 
 
 @pytest.mark.archs("gfx950")

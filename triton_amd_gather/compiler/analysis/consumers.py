@@ -105,18 +105,25 @@ def neighbours(operand: Value, layout: OperandEncoding) -> int:
     return max(min(shape_of(operand.type)[layout.side] // layout.span, 64 // bits), 1) if bits < 32 else 1
 
 
+def reader_of(operand: Value, column_axis: int, module: Module, repeats: tuple[int, int] = (1, 1)) -> Reader:
+    """The buffer's rows lie along the operand's `column_axis`. `repeats` are those of its rows and of its columns."""
+    layout = encoding_of(operand, module)
+    assert isinstance(layout, OperandEncoding)
+    along_row = column_axis == 1 - layout.side
+    size, waves = layout.parent.instruction[layout.side], layout.parent.waves[layout.side]
+    parts = min(waves, max(shape_of(operand.type)[layout.side] // size, 1))
+    run = neighbours(operand, layout) if repeats == (1, 1) else 1
+    return Reader(along_row, size, max(layout.k_width // repeats[along_row], 1), parts, run)
+
+
 def readers(access: RowAccess, users: Users, module: Module) -> tuple[Reader, ...]:
     found: dict[Reader, None] = {}
     seen, stack = set(), [(access.op.result, access.column_axis)]
     while stack:
         value, axis = stack.pop()
-        if isinstance(layout := encoding_of(value, module), OperandEncoding):
-            along_row = axis == 1 - layout.side
-            repeat = access.repeats[access.column_axis if along_row else 1 - access.column_axis]
-            size, waves = layout.parent.instruction[layout.side], layout.parent.waves[layout.side]
-            parts = min(waves, max(shape_of(value.type)[layout.side] // size, 1))
-            run = neighbours(value, layout) if access.repeats == (1, 1) else 1
-            found[Reader(along_row, size, max(layout.k_width // repeat, 1), parts, run)] = None
+        if isinstance(encoding_of(value, module), OperandEncoding):
+            repeats = access.repeats[1 - access.column_axis], access.repeats[access.column_axis]
+            found[reader_of(value, axis, module, repeats)] = None
             continue
         for op in users.get(value, ()):
             keeps_shape = is_elementwise(op) and bit_width(op.results[0].type) > 1

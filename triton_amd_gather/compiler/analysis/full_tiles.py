@@ -72,6 +72,8 @@ def iterations_true(condition: Expr, tracer: Tracer) -> Expr | None:
         return None
     if not condition.deps & ITERATIONS or condition.args[0].bits < 32:
         return None
+    if multiplied := _multiplied_out(condition):
+        return iterations_true(multiplied, tracer)
     rates = [slope(side, tracer.iteration) for side in condition.args]
     rise, fall = (rate.constant if rate else None for rate in rates)
     if rise is None or fall is None or rise < 0 or fall > 0 or rise == fall:
@@ -93,3 +95,13 @@ def iterations_true(condition: Expr, tracer: Tracer) -> Expr | None:
     count = a.binary("divui", a.add(a.binary("maxsi", room, 0), rate - 1), rate)
     count = a.binary("minsi", count, type_range(tracer.trips.type)[1])
     return a.select(inside, a.resize(count, tracer.trips.type), 0)
+
+
+def _multiplied_out(comparison: Expr) -> Expr | None:
+    """For `x < y // n`, as in the mask of a block's scales, a comparison with no division that implies it."""
+    left, right = comparison.args
+    if right.op != "divsi" or (divisor := right.args[1].constant or 0) < 1:
+        return None
+    least = a.add(left, int(comparison.data == "slt"))
+    is_small = left.low >= 0 and (left.high + 1) * divisor < 1 << 31
+    return a.compare("sle", a.mul(least, divisor), right.args[0]) if is_small else None

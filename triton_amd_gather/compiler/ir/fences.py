@@ -10,7 +10,7 @@ def fenced(builder: Builder, value: Value, differs_by_lane: bool) -> Value:
     """LLVM's own fence costs no register, but is miscompiled on a value that all lanes share."""
     if differs_by_lane:
         return external(builder, f"llvm.arithmetic.fence.{element_type(value.type)}", value)
-    return _hidden(builder, value, "v")
+    return hidden(builder, value, "v")
 
 
 def external(builder: Builder, function: str, value: Value) -> Value:
@@ -21,11 +21,12 @@ def external(builder: Builder, function: str, value: Value) -> Value:
 
 def rounded(builder: Builder, product: Op, before: Builder) -> Value:
     """A float32 product plus a zero that LLVM cannot see, which costs no more. `before` builds ahead of the loop."""
-    type, zero = product.result.type, _hidden(before, before.constant(1 << 31, "f32"), "s")
+    type, zero = product.result.type, hidden(before, before.constant(1 << 31, "f32"), "s")
     zeros = before.value("tt.splat", [zero], type) if shape_of(type) else zero
     return builder.value("math.fma", [*product.operands, zeros], type)
 
 
-def _hidden(builder: Builder, value: Value, registers: str) -> Value:
+def hidden(builder: Builder, value: Value, registers: str) -> Value:
+    """`value` in a vector or a scalar register, which LLVM cannot look into."""
     empty = {"asm_string": '""', "constraints": f'"={registers},0"', "packed_element": "1 : i32"}
     return builder.value("tt.elementwise_inline_asm", [value], value.type, **empty, pure="true")

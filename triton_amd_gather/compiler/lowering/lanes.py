@@ -170,7 +170,8 @@ def without_cut_vectors(
         move = Move(a.add(address, a.resize(skipped, "i64")), slot, size)
         fills.append(If(a.all_of(holds, a.compare("slt", element, left)), [move]))
     whole = replace(access, mask=a.all_of(rows, a.compare("slt", access.column, cut)))
-    return replace(copy, access=whole), [If(a.compare("ne", left, 0), [Repeat(element, fills)])]
+    is_cut = a.compare("ne", left, 0)
+    return replace(copy, access=whole), [If(is_cut, [Repeat(element, fills)])] * (is_cut is not a.FALSE)
 
 
 def widest_vector(access: RowAccess, needs_alignment: bool) -> int:

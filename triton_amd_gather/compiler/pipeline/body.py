@@ -10,9 +10,20 @@ from ..planning.engine import Copy
 from ..planning.layout import log2
 from ..planning.plan import Ring
 from ..symbolic import algebra as a
-from ..symbolic.code import IS_FULL, LOADS_IN_ORDER, NO_REORDERING, SLOT, If, at_most, priority, woven
+from ..symbolic.code import (
+    BARE_BARRIER,
+    IS_FULL,
+    LOADS_IN_ORDER,
+    NO_REORDERING,
+    SLOT,
+    If,
+    at_most,
+    priority,
+    wait_for_accesses,
+    woven,
+)
 from ..symbolic.expr import STEPS, THREADS, WAVES, Expr
-from . import lds
+from . import lds, read_ahead
 from .emit import Scope
 from .prefetch import Staged
 from .schedule import Schedule, Step
@@ -53,15 +64,25 @@ class Body:
         self.last_barriers: dict[int, Op] = {}
         """Of each turn."""
         self.slices: list[Slice] = []
+        self.buffer_of: dict[Value, tuple[Copy, Value]] = {}
+        """The copy and the ring behind each view that the iteration reads."""
+        self.early_reads: list[read_ahead.EarlyRead] = []
+        self.read_early: list[Value] = []
+        """Their results for the next tile."""
         self.fills: list[Op] = []
         """The branches that finish a tile, which a full one does not need."""
 
     def emit(self) -> None:
         users = self.ring.loop.users()
         for copy, buffer in zip(self.ring.copies, self.pipeline.buffers, strict=True):
-            lds.read_instead(copy, self.view(copy, buffer), users, self.pipeline.module)
-        if count := self.ring.form.slices:
-            self.slices = cut_dot(next(Dot.inside(self.ring.loop)), count)
+            view = self.view(self.views, copy, buffer, self.slot)
+            self.buffer_of[view] = copy, buffer
+            lds.read_instead(copy, view, users, self.pipeline.module)
+        dots = [Dot(op) for op in self.ring.loop.body.ops if Dot.of(op)]
+        if count := 2 if self.ring.form.reads_ahead and len(dots) == 1 else self.ring.form.slices:
+            self.slices = cut_dot(dots[0], count)
+        if self.ring.form.reads_ahead:
+            self.read_first_tile()
         for x, lead in ((s.expr, s.lead) for s in self.pipeline.staged if s.expr.op == "running"):
             self.at_hand[x, lead] = self.tile(lead).add_up(x, self.at_hand[x, lead - 1])
         for op, bits in self.ring.scalars:
@@ -69,6 +90,13 @@ class Body:
         for step in self.pipeline.schedule.steps:
             getattr(self, step.phase.name.lower())(step)
         self.close()
+
+    def read_first_tile(self) -> None:
+        """Before the loop, read what each iteration takes over from the one before."""
+        before, loop = self.pipeline.before, self.ring.loop
+        before.barrier()
+        self.early_reads = read_ahead.early_reads(loop, self.buffer_of)
+        read_ahead.carry(loop, self.early_reads, before.builder, self.views_of(before.builder, a.const(0)))
 
     def own_loads(self, step: Step) -> None:
         self.place(self.work.own_loads)
@@ -81,12 +109,17 @@ class Body:
         if self.pipeline.schedule.distance == step.lead:
             self.issuing_tile()
         tile = self.tile(step.lead, slot=self.slot_of(step.lead))
+        if finish and self.ring.form.reads_ahead:  # Its barrier does not wait for these writes.
+            finish = [*finish, *wait_for_accesses(tile.target, global_too=False)]
         tile.run([If(self.tracer.live, finish)] if step.lead and finish else finish)
         self.fills += [op for op in self.builder.ops[first:] if op.name == "scf.if" and not step.lead]
 
     def barrier(self, step: Step) -> None:
         self.top.barrier()
         self.last_barriers[step.turn] = self.builder.ops[-1]
+
+    def meet(self, step: Step) -> None:
+        self.top.run([BARE_BARRIER])
 
     def fence(self, step: Step) -> None:
         self.top.run([NO_REORDERING])
@@ -96,6 +129,10 @@ class Body:
 
     def read_all(self, step: Step) -> None:
         self.read_from({*self.pipeline.buffers, *(result for op in self.views.ops for result in op.results)})
+
+    def read_next(self, step: Step) -> None:
+        views = self.views_of(self.builder, self.slot_of(step.lead))
+        self.read_early = [read.repeated(self.builder, views) for read in self.early_reads]
 
     def first_dot(self, step: Step) -> None:
         ops = self.ring.loop.body.ops
@@ -160,6 +197,7 @@ class Body:
         end = block.ops[-1]
         end.operands += [top.value(a.add(self.now, 1)), top.value(self.slot_of(1))]
         end.operands += [self.at_hand[x, lead + 1] for x, lead in self.pipeline.carried]
+        end.operands += self.read_early
         block.ops = []
         for op in (*self.builder.ops, end):
             block.append(op)
@@ -238,14 +276,18 @@ class Body:
             self.at_hand |= {(x, lead): self.issuing.value(x) for x in held}
         return self.issuing
 
-    def view(self, copy: Copy, buffer: Value) -> Value:
-        """The buffer that this iteration reads."""
-        type, scope = lds.tile_type(copy, copy.access.column_axis), self.top.inside(self.views)
+    def views_of(self, builder: Builder, slot: Expr) -> dict[Value, Value]:
+        """What stands for each of this iteration's views in another buffer."""
+        return {view: self.view(builder, *ring, slot) for view, ring in self.buffer_of.items()}
+
+    def view(self, builder: Builder, copy: Copy, buffer: Value, slot: Expr) -> Value:
+        """One buffer of a ring."""
+        type, scope = lds.tile_type(copy, copy.access.column_axis), self.top.inside(builder)
         if self.ring.depth == 1:
             return buffer
-        if self.ring.depth > 2 or not scope.target.has_tdm:
-            return self.views.value("ttg.memdesc_index", [buffer, scope.value(self.slot)], type)
+        if self.ring.depth > 2 or not scope.target.has_tdm or slot.op == "const":
+            return builder.value("ttg.memdesc_index", [buffer, scope.value(slot)], type)
         # Selecting one of two views is shorter than Triton's arithmetic on a padded index, except on gfx9.
         before = self.pipeline.before.builder
         both = [before.value("ttg.memdesc_index", [buffer, scope.value(a.const(n))], type) for n in (0, 1)]
-        return self.views.value("arith.select", [scope.value(a.compare("eq", self.slot, 0)), *both], type)
+        return builder.value("arith.select", [scope.value(a.compare("eq", slot, 0)), *both], type)

@@ -16,7 +16,7 @@ from ..symbolic.expr import STEPS, Expr, Leaf, node
 _ADDRESS = "llvm.amd_gather.lds_address"
 
 
-def _memdesc(shape: tuple[int, ...], element: str, encoding: str) -> str:
+def memdesc(shape: tuple[int, ...], element: str, encoding: str) -> str:
     return str(BufferType(TensorType(shape, element, encoding)))
 
 
@@ -27,14 +27,14 @@ def _row_major(rank: int) -> str:
 def tile_type(copy: Copy, column_axis: int, *outer: int) -> str:
     shape = (copy.access.rows, copy.access.columns)
     if copy.access.is_vector:
-        return _memdesc((*outer, shape[1]), copy.access.element, _row_major(1))
-    return _memdesc(
+        return memdesc((*outer, shape[1]), copy.access.element, _row_major(1))
+    return memdesc(
         (*outer, *(shape if column_axis else shape[::-1])), copy.access.element, copy.layout.encoding(column_axis)
     )
 
 
 def plain_buffer(type: TensorType) -> str:
-    return _memdesc(type.shape, type.element, _row_major(len(type.shape)))
+    return memdesc(type.shape, type.element, _row_major(len(type.shape)))
 
 
 def store_plainly(builder: Builder, tensor: Value) -> tuple[Value, Value]:

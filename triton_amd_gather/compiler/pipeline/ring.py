@@ -17,6 +17,7 @@ from .full_tiles import split_off_full_tiles
 from .prefetch import finish_late, fixed_loads, stage, start_early
 from .schedule import choose_schedule
 from .verify import verify_schedule
+from .warming import warming_loads
 from .work import lower_ring
 
 
@@ -44,7 +45,7 @@ def build_ring(ring: Ring, options: CompileOptions, module: Module) -> list[tupl
 
     # A ping-pong that also holds a tile in registers has none to spare.
     postponed = finish_late(ring.loop) if schedule.is_staggered and work.is_staged else []
-    first_values = _prologue(pipeline)
+    first_values = _prologue(pipeline, options)
     is_late = a.compare("sge", options.wave, SIMDS)
     if schedule.is_staggered:
         before.stagger(is_late)
@@ -87,7 +88,7 @@ def _put_in_branch(branch: Op, ops: list[Op], loop: Op, initial: list[Value]) ->
         arm.op("scf.yield", yielded)
 
 
-def _prologue(pipeline: Pipeline) -> list[Value]:
+def _prologue(pipeline: Pipeline, options: CompileOptions) -> list[Value]:
     """Issue the first tiles, and return the first values of what the loop carries."""
     ring, before, distance = pipeline.ring, pipeline.before, pipeline.schedule.distance
     tracer, work = ring.tracer, pipeline.work
@@ -112,6 +113,7 @@ def _prologue(pipeline: Pipeline) -> list[Value]:
         shared = [(tile, s.expr) for tile, s in ahead if s.is_global_load and before.is_for_descriptor(s.expr)]
         for (tile, x), value in zip(shared, before.awaited([(x, tile.value(x)) for tile, x in shared]), strict=True):
             tile.values[x] = value
+    warming = [before.value(load) for load in warming_loads(ring, options)]
     for tile, staged in ahead:
         if staged.expr.op == "running":
             number = tiles.index(tile)
@@ -119,6 +121,7 @@ def _prologue(pipeline: Pipeline) -> list[Value]:
         tile.value(staged.expr)
     for tile in tiles[:distance]:
         tile.run(work.first_issue)
+    before.pinned(warming)  # LLVM would drop a load that has no use.
     if pipeline.schedule.shown_ahead:
         before.run(work.wait_for(a.const(0, tracer.trips.type), distance - 1, tracer.trips))
         tiles[0].run([If(tracer.live, work.finish)] if work.finish else [])

@@ -15,10 +15,14 @@ class Phase(Enum):
     FINISH = auto()
     """Complete that part: zero its masked rows, or fill in a cut vector."""
     BARRIER = auto()
+    MEET = auto()
+    """A barrier that leaves reads of LDS in flight. Those of the tile before have been used, and so are complete."""
     READ = auto()
     """Read the first dot's operands from LDS, if they are small."""
     READ_ALL = auto()
     """Read the whole tile into registers."""
+    READ_NEXT = auto()
+    """Read the first dot's operands of the next tile."""
     FIRST_DOT = auto()
     """The loop's body up to its first dot, if another follows."""
     READ_SLICE = auto()
@@ -80,7 +84,8 @@ _BARRIER, _FENCE = Step(Phase.BARRIER), Step(Phase.FENCE)
 
 
 def choose_schedule(form: Form, work: Work) -> Schedule:
-    steps = (_ping_pong if form.slices else _in_turns if form.takes_turns else _in_step)(form, work)
+    in_step = _in_turns if form.takes_turns else _reading_ahead if form.reads_ahead else _in_step
+    steps = (_ping_pong if form.slices else in_step)(form, work)
     return Schedule(form.depth, tuple(steps), is_staggered=bool(form.slices))
 
 
@@ -105,6 +110,16 @@ def _in_step(form: Form, work: Work) -> list[Step]:
     compute = Step(Phase.COMPUTE)
     last = [_FENCE, *copies, compute, Step(Phase.WEAVE)] if work.weaves else [*copies, _FENCE, compute]
     return [*first, *arrive, _BARRIER, *second, *reads, *last]
+
+
+def _reading_ahead(form: Form, work: Work) -> list[Step]:
+    """The one barrier follows the first dot. It says that the next tile is whole, and that the last is done with."""
+    issue, fetch = Step(Phase.ISSUE, form.distance), Step(Phase.FETCH, form.distance)
+    # A tile that passes through registers frees them only when it is finished.
+    first, copies = ([], [issue, fetch]) if work.is_staged else ([fetch], [issue])
+    now = [Step(Phase.OWN_LOADS), *first, _FENCE, Step(Phase.READ_ALL), Step(Phase.FIRST_DOT)]
+    arrive = [Step(Phase.WAIT, 1, in_flight=form.distance - 2), Step(Phase.FINISH, 1), _FENCE, Step(Phase.MEET)]
+    return [*now, *arrive, Step(Phase.READ_NEXT, 1), _FENCE, *copies, _FENCE, Step(Phase.COMPUTE)]
 
 
 def _in_turns(form: Form, work: Work) -> list[Step]:

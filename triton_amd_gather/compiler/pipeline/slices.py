@@ -14,7 +14,7 @@ class Slice:
 
 
 def cut_dot(dot: Dot, count: int) -> list[Slice]:
-    """Take `dot`, whose operands come straight from LDS, out of its block. The last product has its result."""
+    """Replace `dot`, whose operands come straight from LDS. The last product has its result."""
     slices, total = [], dot.accumulator
     for number in range(count):
         builder = Builder(dot.op.loc)
@@ -24,7 +24,7 @@ def cut_dot(dot: Dot, count: int) -> list[Slice]:
         slices.append(Slice(builder.ops, product))
         total = product.result
     product.results, dot.op.result.owner = dot.op.results, product
-    dot.op.replace_with([])
+    dot.op.replace_with([op for part in slices for op in (*part.reads, part.product)])
     return slices
 
 

@@ -38,13 +38,16 @@ def verify_schedule(schedule: Schedule) -> None:
                     if tile >= schedule.depth:
                         require(tile - schedule.depth, _RELEASED, f"refills a buffer with tile {tile}")
                     tiles[tile] = _ISSUED
+                case Phase.READ_NEXT:
+                    require(tile, _SHOWN, "reads a buffer ahead")
                 case Phase.WAIT:
                     landed = sorted(tiles)[: max(len(tiles) - step.in_flight, 0)]
                     tiles |= {number: _AWAITED for number in landed if tiles[number] == _ISSUED}
                 case Phase.FINISH:
                     require(tile, _AWAITED, "finishes a tile")
                     tiles[tile] = _FINISHED
-                case Phase.BARRIER:
+                case Phase.BARRIER | Phase.MEET:
                     pending = {number for number, stage in tiles.items() if stage in (_FINISHED, _USED)}
+                    pending -= {now} if step.phase is Phase.MEET else set()  # Its reads may be in flight.
                     lagging = pending - lagging if schedule.is_staggered else set()
                     tiles |= {number: tiles[number] + 1 for number in pending - lagging}

@@ -103,7 +103,13 @@ def lower_ring(ring: Ring, options: CompileOptions, addresses: Sequence[Expr]) -
             return choose_version(unmasked, [If(tracer.live, issue)], tracer.iteration, count)
         return by_iteration([If(tracer.live, issue)], tracer.iteration)
 
-    finishing = {copy.access.op: transfer.finish for copy, transfer in zip(ring.copies, transfers, strict=True)}
+    def finish(transfer: Transfer, unmasked: Transfer) -> Sequence[Statement]:
+        """What only a bound makes necessary is skipped at once in the tiles that none cuts."""
+        if ring.unmasked and transfer.finish and not unmasked.finish:
+            return [If(a.compare("sge", tracer.iteration, ring.unmasked.count), transfer.finish)]
+        return transfer.finish
+
+    finishing = {copy.access.op: finish(*pair) for copy, *pair in zip(ring.copies, transfers, short, strict=True)}
     return Work(
         transfers=pairs,
         first_issue=_issued(transfers) if is_straight else [If(tracer.live, _issued(transfers))],

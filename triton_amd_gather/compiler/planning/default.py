@@ -26,6 +26,8 @@ _FEW_WORKGROUPS = 4
 """Up to this many on a unit, one more is worth more than a third tile in flight."""
 _CRAMMED = 1.05
 """LLVM can still fit a loop whose registers are guessed at this many times the limit."""
+_ROOMY = 0.6
+"""Operands are read ahead only up to this share of the limit, as LLVM then needs more than is guessed."""
 _SQUEEZED = 1.4
 """With one wave on a SIMD, LLVM spends registers freely, and can often do with this many times fewer."""
 _SPILLS = 1.1
@@ -40,6 +42,8 @@ _FEW_PIECES = 4
 """K and V, each with its scales. With more tiles to convert, their extra trips cost more than the prefetch saves."""
 _INSTRUCTION = 16 * 16
 _SMALL_RESULT = 128 * 128
+_WAITING_RESULT = 64 * 64
+"""Such a GEMM mostly waits for its loads, which stock starts later in each iteration than we do."""
 _ELEMENTS_A_WAVE = 4096
 """An accumulator of this size takes a quarter of the registers that two waves on a SIMD have each."""
 _WIDE_ROW = KIB
@@ -59,6 +63,8 @@ def are_small(tiles: Sequence[Candidate], options: CompileOptions) -> bool:
 
 def choose_ring(rings: Sequence[Ring], needs: LoopNeeds, options: CompileOptions) -> Ring:
     """On a full chip, keep as many workgroups as the registers allow. Then keep memory busy, in the simplest form."""
+    is_lone_wave = options.recipe.chip == "idle" and options.waves <= SIMDS  # Any other would hide its reads of LDS.
+    rings = [ring for ring in rings if is_lone_wave or not ring.form.reads_ahead] or rings
     least = min(_conflicts(ring, needs) for ring in rings)
     rings = [ring for ring in rings if _conflicts(ring, needs) == least]
     rings = leanest(rings, needs) if options.is_cramped else [r for r in rings if not _is_crammed(r, needs)] or rings
@@ -78,7 +84,8 @@ def choose_ring(rings: Sequence[Ring], needs: LoopNeeds, options: CompileOptions
 
     workgroups = sharing(max(rings, key=room))
     # Most workgroups of a padded grid return at once. If the rest do little with a tile, only depth hides a wait.
-    busy = min(workgroups, 2) if needs.may_be_skipped and needs.is_plain_gemm else workgroups
+    most_busy = 2 if needs.is_plain_gemm else 3 if len(needs.dots) > 1 and options.target.has_tdm else workgroups
+    busy = min(workgroups, most_busy) if needs.may_be_skipped else workgroups
     wanted = _tiles_ahead(rings[0], needs, busy, options)
     only_two_fit = options.target.has_tdm and all(ring.depth <= 2 for ring in rings if sharing(ring) >= workgroups)
 
@@ -88,6 +95,7 @@ def choose_ring(rings: Sequence[Ring], needs: LoopNeeds, options: CompileOptions
         alternates = form.slices > (not options.target.has_tdm) and (workgroups == 1 or needs.is_staged or only_two_fit)
         ahead = 1 if needs.is_staged else min(form.distance, max(wanted, 2) if alternates else wanted)
         is_simple = (
+            form.reads_ahead,
             not form.takes_turns,
             not form.refills_early,
             (form.slices > 1) == form.refills_early,
@@ -149,6 +157,8 @@ def _tiles_ahead(ring: Ring, needs: LoopNeeds, workgroups: int, options: Compile
 
 def _is_crammed(ring: Ring, needs: LoopNeeds) -> bool:
     """Whether the form holds more of its tiles in registers than another may, and has no room for that."""
+    if ring.form.reads_ahead:
+        return needs.registers(ring) > _ROOMY * most_registers(needs.options)
     holds_more = ring.form.refills_early or ring.form.slices > 0
     most = _CRAMMED if holds_more else _SPILLS if needs.is_staged else math.inf
     return needs.registers(ring) > most * most_registers(needs.options)
@@ -198,11 +208,12 @@ def check_ring(ring: Ring, needs: LoopNeeds, stages: int, options: CompileOption
     if not needs.is_plain_gemm:
         return None
     # Stock pipelines a plain GEMM well. It also has a ping-pong for large tiles in registers, unless they have masks.
+    result = math.prod(shape_of(needs.dots[0].op.result.type))
     if needs.is_staged:
         has_rival = sum(tile.bytes for tile in needs.tiles) > 32 * KIB and not has_masks
-        return _AS_EARLY if has_rival or not ring.form.slices else None
+        return _AS_EARLY if has_rival or not (ring.form.slices or result <= _WAITING_RESULT) else None
     # With two buffers and a small result, a ping-pong's barriers cost more than it hides.
-    is_brief = ring.depth == 2 and math.prod(shape_of(needs.dots[0].op.result.type)) <= _SMALL_RESULT
+    is_brief = ring.depth == 2 and result <= _SMALL_RESULT
     is_as_stocks = is_brief if ring.form.slices else ring.form == Form(2)
     return _AS_EARLY if is_as_stocks and ring.is_padded else None
 
@@ -216,18 +227,26 @@ def check_store(tile: Candidate, is_loaded: bool) -> Refusal | None:
     return None
 
 
-def enough_waves(dots: Sequence[tuple[int, ...]], largest: int, options: CompileOptions) -> int:
-    """One for each instruction of the smallest dot, or as many as hold a tensor of `largest` elements."""
+def enough_waves(dots: Sequence[tuple[int, ...]], largest: int, options: CompileOptions, is_crowded: bool) -> int:
+    """One for each instruction of the smallest dot, or as many as hold a tensor of `largest` elements.
+
+    Each wave reads its operands for itself. With over four, gfx1250's LDS cannot keep up with its path to memory.
+    """
     least = min((math.prod(shape) // _INSTRUCTION for shape in dots), default=options.waves)
-    return max(least, largest // _ELEMENTS_A_WAVE, 1)
+    if options.target.has_tdm and (is_crowded or len(dots) > 1):  # One dot alone gets a ping-pong instead.
+        least = min(least, SIMDS)
+    least = least if is_crowded else max(least, SIMDS)
+    # A wave that only repeats a dot is worth less than the registers that it would take off the others.
+    return max(least, largest // (_ELEMENTS_A_WAVE * (2 if least < SIMDS and options.target.has_tdm else 1)), 1)
 
 
-def makes_room(ours: Footprint, largest: int, fewer: CompileOptions, launched: CompileOptions) -> bool:
-    """Whether a unit holds more workgroups than if the launch's own waves shared the `largest` tensor."""
+def fewer_waves_pay(ours: Footprint, largest: int, fewer: CompileOptions, launched: CompileOptions) -> bool:
+    """A crowded unit must then hold more workgroups, or as many if they are several and each has all the SIMDs."""
     saved = largest / fewer.threads - largest / launched.threads
-    return not ours.reloads and resident(ours.lds_bytes, ours.vgprs, fewer) > resident(
-        ours.lds_bytes, ours.vgprs - saved, launched
-    )
+    now, before = resident(ours.lds_bytes, ours.vgprs, fewer), resident(ours.lds_bytes, ours.vgprs - saved, launched)
+    has_room = now > before or (now == before > 1 and fewer.waves >= SIMDS)
+    spills_little = ours.reloads <= 2 * FEW_RELOADS * fewer.target.has_split_waits  # Else a reload awaits all DMA.
+    return spills_little and (has_room or fewer.recipe.chip != "crowded")
 
 
 def within_reach(ours: Footprint, options: CompileOptions, is_idle: bool) -> int | None:

@@ -42,9 +42,12 @@ class CompileOptions:
         return self.waves * self.target.wave_size
 
     @property
+    def thread(self) -> Expr:
+        return a.variable("thread", THREADS, self.threads - 1)
+
+    @property
     def lane(self) -> Expr:
-        thread = a.variable("thread", THREADS, self.threads - 1)
-        return node("andi", "i32", (thread, a.const(self.target.wave_size - 1)))
+        return node("andi", "i32", (self.thread, a.const(self.target.wave_size - 1)))
 
     @property
     def wave(self) -> Expr:

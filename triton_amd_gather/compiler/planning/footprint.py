@@ -120,7 +120,7 @@ class LoopNeeds:
         options, form = self.options, ring.form
         if form.slices:
             held = min((2 if form.refills_early else 1) / form.slices, 1)
-        elif form.refills_early:
+        elif form.refills_early or form.reads_ahead:
             held = 1
         else:
             held = (0.25 if options.waves > SIMDS and form.distance else 0.75) / max(len(self.dots), 1)

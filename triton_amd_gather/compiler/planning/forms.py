@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Sequence
 from ..analysis.access import RowAccess
 from ..analysis.consumers import computation, first_operands, is_elementwise, only_rearranges
 from ..analysis.effects import orders_loads
-from ..ir import Module, Op, shape_of
+from ..ir import Module, Op, Value, shape_of
 from ..ir.encodings import MatrixEncoding, OperandEncoding, encoding_of
 from ..ir.views import Constant, Dot
 from ..targets import SIMDS
@@ -58,7 +58,7 @@ def ping_pong_slices(
     tiles = [access.op for access in accesses if is_read_as_it_is(access)]
     if options.waves != 2 * SIMDS or len(dots) != 1:
         return 0
-    factors = [dots[0].a, dots[0].b, *(x for x in dots[0].scales if x and not Constant.of(x.op))]
+    factors = _varying_factors(dots[0])
     if first_operands(loop, tiles) != factors or len(factors) != len(accesses):
         return 0
     (dot,), own = dots, set(tiles)
@@ -70,6 +70,26 @@ def ping_pong_slices(
             is_local = op.name in _ADDRESSING or (is_elementwise(op) and not only_rearranges(op))
             if not is_local or any(x.op in own - {dot.op} for x in op.operands):
                 return 0
+    return _most_slices(dot, module, options)
+
+
+def can_read_ahead(loop: Op, accesses: Sequence[RowAccess], module: Module, options: CompileOptions) -> bool:
+    """Whether the first dot reads LDS directly, and a second one or its own second half follows."""
+    dots = [Dot(op) for op in loop.body.ops if Dot.of(op)]
+    # On gfx9 the instructions that this adds take longer than the reads that it hides.
+    if not dots or not options.target.has_tdm or any(access.op.block is not loop.body for access in accesses):
+        return False
+    first, *later = dots
+    operands = first_operands(loop, [access.op for access in accesses if is_read_as_it_is(access)])
+    is_direct = bool(operands) and operands == [x for x in _varying_factors(first) if loop.defines(x)]
+    return is_direct and (bool(later) or _most_slices(first, module, options) > 1)
+
+
+def _varying_factors(dot: Dot) -> list[Value]:
+    return [dot.a, dot.b, *(x for x in dot.scales if x and not Constant.of(x.op))]
+
+
+def _most_slices(dot: Dot, module: Module, options: CompileOptions) -> int:
     counts, product = [], encoding_of(dot.op.result, module)
     for operand in dot.a, dot.b:
         layout = encoding_of(operand, module)

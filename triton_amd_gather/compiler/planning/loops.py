@@ -66,6 +66,7 @@ def plan_loop(function: Function, loop: Op, gathers: list[Op]) -> Ring | None:
         ahead = f"{lead} tile{'s' * (lead > 1)} ahead" if lead else "its indices ahead"
         how = f"{copy.engine}, {ahead} in a ring of {ring.depth}{', in a ping-pong' * bool(ring.form.slices)}"
         how += f", in turn {ring.turn_of(copy) + 1} of {len(ring.turns)}" * bool(ring.turns)
+        how += ", with its first operands read ahead" * ring.form.reads_ahead
         if why := no_dma.get(copy.access.op):
             how += f"; no DMA, as {why.reason}"
         if tracer.disjoint:

@@ -29,6 +29,8 @@ class Form:
     """Whether a tile is read into registers before the work on it ends, so that its buffer is refilled then."""
     slices: int = 0
     """For a ping-pong, the parts that the dot is cut into along K. Half the waves multiply while the others read."""
+    reads_ahead: bool = False
+    """Whether the first dot's operands are read into registers an iteration early."""
     takes_turns: bool = False
     """Whether each dot's tiles come to LDS just before it, in the place of those of the dot before."""
 
@@ -37,8 +39,8 @@ class Form:
         """One of a recipe's forms."""
         if self.slices:
             return "early ping-pong" if self.refills_early else "ping-pong"
-        if self.takes_turns:
-            return "turns"
+        if self.takes_turns or self.reads_ahead:
+            return "turns" if self.takes_turns else "ahead"
         return "early" if self.refills_early else "plain" if self.depth > 1 else "single"
 
     @property

@@ -17,7 +17,7 @@ from . import default
 from .copies import Candidate, lay_out, most_in_flight
 from .engine import CompileOptions
 from .footprint import LoopNeeds, costs_no_workgroup, resident
-from .forms import find_turns, forms, is_read_as_it_is, ping_pong_slices
+from .forms import can_read_ahead, find_turns, forms, is_read_as_it_is, ping_pong_slices
 from .guards import least_argument
 from .plan import Fitted, Form, Ring
 from .unmasked import mark_bounds, plan_unmasked
@@ -27,7 +27,7 @@ _EARLY_VGPRS = 64
 
 
 def legal_rings(
-    tracer: Tracer, tiles: Sequence[Candidate], slices: int, options: CompileOptions, budget: int
+    tracer: Tracer, tiles: Sequence[Candidate], slices: int, module: Module, options: CompileOptions, budget: int
 ) -> list[Ring]:
     """The rings that fit in `budget` bytes of LDS. Where some follow the recipe, only those."""
     loop, recipe = tracer.anchor, options.recipe
@@ -36,9 +36,12 @@ def legal_rings(
     accesses = [tile.access for tile in tiles]
     # A tile waits for its turn in registers.
     turns = () if any(tile.engine.is_dma for tile in tiles) else find_turns(loop, accesses)
+    offered = [*forms(loop, accesses, farthest, slices, bool(turns))]
+    if (options.chooses or recipe.form) and can_read_ahead(loop, accesses, module, options):
+        offered += (Form(depth, reads_ahead=True) for depth in range(3, farthest + 2))
     rings = [
         Ring(tracer, copies, form, tracer.effects.written_before(loop), is_padded, turns if form.takes_turns else ())
-        for form in forms(loop, accesses, farthest, slices, bool(turns))
+        for form in offered
         for is_padded, copies in layouts.items()
     ]
     rings = [ring for ring in rings if ring.lds_bytes <= budget]
@@ -59,7 +62,7 @@ def fit_ring(
     needed = still_needed(loop, accesses)
     needs = LoopNeeds(loop, tiles, needed, module, options)
     slices = ping_pong_slices(loop, accesses, needed, module, options) if options.chooses else 0
-    if not (rings := legal_rings(tracer, tiles, slices, options, budget)):
+    if not (rings := legal_rings(tracer, tiles, slices, module, options, budget)):
         return None
     if not options.chooses:
         return Fitted(_as_staged(rings, needs, max(stages, 2)))

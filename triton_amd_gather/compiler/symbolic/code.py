@@ -79,6 +79,7 @@ class Transfer:
 
 
 NO_REORDERING = Call("llvm.amdgcn.sched.barrier", (a.const(0),))
+BARE_BARRIER = Call("llvm.amdgcn.s.barrier", ())
 LOADS_IN_ORDER = Call("llvm.amdgcn.sched.barrier", (a.const(0x78F),))
 """The mask lets every kind of instruction cross but those that access global memory."""
 

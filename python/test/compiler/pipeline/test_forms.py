@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import re
 
 import pytest
 import torch
@@ -12,6 +13,7 @@ from support.fuzzing.spec import Spec
 from support.lowered import dma_of, sampled
 
 from triton_amd_gather.compiler.recipe import Recipe
+from triton_amd_gather.workloads import WORKLOADS
 
 pytestmark = pytest.mark.simulator_only
 
@@ -33,6 +35,26 @@ def test_a_form(arch, ring, engine):
     is_moved, (site,) = check(Spec(arch=arch, ring=ring, engine=engine, **use, **MASKED).consistent())
     assert is_moved and SAYS[ring] in site.reason
     assert site.lowering == {"dma": dma_of(arch), "lanes": "lds_dma", "registers": "register"}[engine]
+
+
+@pytest.mark.parametrize("use", [dict(use="left"), dict(use="softmax", walk="rows", partner="before loop", seed=1)])
+def test_operands_that_are_read_ahead_keep_their_bits(use):
+    spec = Spec(ring="ahead", **use, **MASKED).consistent()
+    is_moved, (site,) = check(spec)
+    assert is_moved and "operands read ahead" in site.reason
+
+
+@pytest.mark.archs("gfx1250")
+def test_a_lone_wave_multiplies_right_after_a_barrier_with_what_it_read_before(gpu):
+    WORKLOADS["moe"].run(gather_mode="auto").check()
+    opcodes = " ".join(step.operation.instruction.opcode for step in gpu.sim.launches[0].traces[0].waves[0].steps())
+    halves = re.findall(r"s_barrier_wait(.*?)v_wmma", opcodes)[1:]
+    assert len(halves) == 8 and all("ds_load" in half for half in halves[:-1])
+    assert gpu.sim.launches[0].loop.by_opcode["s_barrier_wait"] == 1
+    plain = WORKLOADS["moe"].run(gather_mode="auto", gather_recipe=str(Recipe(form="plain", chip="idle")))
+    plain.check()
+    ahead, in_step = (launch.model().rest["latency"]["lds"] for launch in gpu.sim.launches)
+    assert ahead < 0.7 * in_step
 
 
 @triton.jit

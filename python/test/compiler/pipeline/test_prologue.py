@@ -1,5 +1,7 @@
 """What a kernel does before its first tile, which is much of a short launch."""
 
+import itertools
+
 import pytest
 import torch
 import triton
@@ -42,3 +44,27 @@ def test_a_rounded_product_leaves_later_scalars_to_the_scalar_unit():
     compiled = launched("gfx942", lower=False)
     ours, stock = (each.asm["amdgcn"].count("global_load_dword ") for each in (compiled, launched("gfx942", "off")))
     assert '"=s,0"(float' in compiled.asm["llir"] and ours == stock
+
+
+@triton.jit
+def weigh(Table, Index, Out, length):
+    r, acc = tl.arange(0, 16), tl.zeros((16, 16), tl.float32)
+    for start in range(0, length, 16):
+        rows = tl.load(Table + tl.load(Index + start + r)[:, None] * 16 + r[None, :])
+        acc = tl.dot(rows, rows, acc)
+    tl.store(Out + r[:, None] * 16 + r[None, :], acc)
+
+
+@pytest.mark.parametrize("arch", ARCHS[:3])
+def test_a_list_of_indices_is_cached_before_the_first_dot_and_read_no_further_than_the_loop_goes(arch):
+    table, index, out = whole_numbers(64, 16), row_numbers(1024, 0, 64), torch.empty(16, 16)
+    with tag.simulate(arch) as sim:
+        for mode in "off", "auto":
+            weigh[(1,)](table, index, out, 512, gather_mode=mode, num_stages=1)
+    tiles = table[index[:512].long()].float().view(-1, 16, 16)
+    assert_equal(out, (tiles @ tiles).sum(0))
+    stock, ours = sim.launches
+    assert ours.traffic("Index").within(stock.traffic("Index"))
+    early = itertools.takewhile(lambda step: step.operation.kind != "matrix", ours.traces[0].waves[0].steps())
+    reads = (step.addresses for step in early if step.operation.kind == "vmem")
+    assert max(len(set(addresses // 64)) for addresses in reads if addresses is not None) == 512 * 4 // 64

@@ -51,6 +51,7 @@ def test_a_misplaced_step_is_named(depth, steps, message):
 
 
 FORMS = [Form(1), Form(3), Form(1, True), Form(2, True), Form(2, slices=2), Form(1, True, 2), Form(2, True, 4)]
+FORMS += [Form(3, reads_ahead=True), Form(5, reads_ahead=True)]
 WORK = SimpleNamespace(
     late_issue=[],
     own_loads=[],

@@ -25,6 +25,7 @@ _SIBLINGS = {
     "stock": Recipe(lower=False),
     "one wave": Recipe(lower=True, waves=1),
     "two waves": Recipe(lower=True, waves=2),
+    "all waves": Recipe(lower=True, waves=8),
 }
 _ROUNDED = 2e-2
 """A weight that is rounded to 16 bits the other way can change a result by this share of the largest."""

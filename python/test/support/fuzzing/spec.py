@@ -19,12 +19,12 @@ class Spec:
     mode: str = one_of("force", "auto", "auto", "fast", "fast", usually=6)
     # Any but the first is `auto` with a recipe that names this form.
     ring: str = one_of(
-        "as planned", "plain", "single", "turns", "early", "early", "ping-pong", "early ping-pong", usually=6
+        "as planned", "plain", "single", "turns", "early", "early", "ahead", "ping-pong", "early ping-pong", usually=6
     )
     engine: str = one_of("any", "registers", "registers", "dma", "dma", "lanes", usually=8)
     depth: int = one_of(0, 2, 3, 5, usually=3)
     # The recipe of another binary that a launch of the same kernel might get.
-    sibling: str = one_of("none", "full", "stock", "one wave", "two waves", usually=2)
+    sibling: str = one_of("none", "full", "stock", "one wave", "two waves", "all waves", usually=2)
     warps: int = one_of(4, 1, 2, 8, usually=2)
     stages: int = one_of(2, 1, 3, 4)
     form: str = one_of("pointers", "view", "view", "descriptor", "host descriptor", "tile", usually=10)
@@ -147,6 +147,9 @@ _RULES = [
     (lambda s: s.around == "nested twice" and s.loop == "staged", dict(loop="count")),
     (lambda s: s.ring == "turns", dict(engine="registers", pieces=2, branch="none")),
     (lambda s: s.ring == "turns" and s.use not in DOTS, dict(use="softmax")),
+    (lambda s: s.ring == "ahead", dict(arch="gfx1250", engine="any", convert="none", branch="none", other="0")),
+    (lambda s: s.ring == "ahead" and s.use not in DOTS, dict(use="softmax")),
+    (lambda s: s.ring == "ahead" and s.dtype not in ("bfloat16", "float32", "int8", *FP8), dict(dtype="float16")),
     (lambda s: s.ring.endswith("ping-pong"), _ONE_DOT),
     (lambda s: s.ring.endswith("ping-pong") and s.use not in DOTS[:3], dict(use="left")),
     (lambda s: s.ring.endswith("ping-pong") and s.dtype not in ("bfloat16", "int8", *FP8), dict(dtype="float16")),
