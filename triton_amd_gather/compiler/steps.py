@@ -317,7 +317,7 @@ def neighbouring_reads(kernel: Kernel) -> None:
     # Between a ping-pong and another ring there may be no place at which all waves can exchange their results.
     has_room = len(rings) == 1 or not any(ring.form.slices for ring in rings)
     if rings and has_room and not kernel.options.target.has_transposing_reads:
-        read_neighbours(kernel.program.edit())
+        read_neighbours(kernel.program.edit(), kernel.options)
 
 
 def packed_nibbles(kernel: Kernel) -> None:

@@ -13,10 +13,12 @@ from typing import NamedTuple
 
 from ...compat.triton.layouts import reshaped
 from ..analysis.consumers import is_elementwise, neighbours
-from ..ir import Builder, Module, Op, Value, shape_of, tensor_type
+from ..ir import Builder, Module, Op, Value, bit_width, shape_of, tensor_type
 from ..ir.encodings import MatrixEncoding, OperandEncoding, encoding_of, innermost_axis, with_bases, with_runs_first
 from ..ir.types import buffer_type, layout_of, with_layout
 from ..ir.views import Constant, For
+from ..planning.engine import CompileOptions
+from .byte_transposes import transposed_in_words
 from .relayout import recomputed, stay_in_layout
 
 
@@ -78,7 +80,7 @@ class _Link(NamedTuple):
     results: tuple[Value, ...]
 
 
-def read_neighbours(module: Module) -> None:
+def read_neighbours(module: Module, options: CompileOptions) -> None:
     reads: dict[_Order, list[Op]] = {}
     for op in module.op.nested():
         if op.name == "ttg.local_load" and _loop_of(op) and (order := _order_for(op, module)):
@@ -93,7 +95,7 @@ def read_neighbours(module: Module) -> None:
                 is_cheap = not any(loops.intersection(use.op.ancestors()) for use in (*region.entries, *region.exits))
                 if is_cheap and done.isdisjoint(region.values) and region.is_in_matrix_layouts(module):
                     done |= region.values
-                    _reorder(region, order, module)
+                    _reorder(region, order, module, options)
 
 
 def _loop_of(op: Op) -> Op | None:
@@ -180,11 +182,16 @@ class _Region:
         return all(isinstance(encoding_of(use.value, module), MatrixEncoding) for use in (*self.entries, *self.exits))
 
 
-def _reorder(region: _Region, order: _Order, module: Module) -> None:
+def _reorder(region: _Region, order: _Order, module: Module, options: CompileOptions) -> None:
+    users = module.op.users()
     for read in region.reads:
-        builder, type = Builder(read.loc), read.result.type
+        builder, type, layout = Builder(read.loc), read.result.type, encoding_of(read.result, module)
         natural = builder.value(read.name, read.operands, order.natural_type(type, module))
-        builder.replace(read, order.applied(builder, natural, type, module))
+        operand = order.applied(builder, natural, type, module)
+        is_converted = any(is_elementwise(op) and op.name != "tt.bitcast" for op in users[read.result])
+        if isinstance(layout, OperandEncoding) and bit_width(type) == 8 and order.run >= 4 and not is_converted:
+            operand = transposed_in_words(builder, operand, layout, options)
+        builder.replace(read, operand)
     # What is computed anew may come from any of the results, so all of those get their own order back first.
     results = dict.fromkeys(use.value for use in region.exits)
     for as_before, natural in [_leave(value, region, order, module) for value in results]:

@@ -16,8 +16,6 @@ _SECTOR = 64
 """The bytes that the caches keep as one."""
 _RARE_MISS = 256 * KIB
 """A loop that moves this much for each sector of a list hardly notices its misses."""
-_PAGE_NUMBERS = 4
-"""A tile that has no index for each row is taken to have this many."""
 
 
 def warming_loads(ring: Ring, options: CompileOptions) -> list[Expr]:
@@ -48,5 +46,5 @@ def _walks_a_list(x: Expr) -> bool:
 
 def _bytes_an_iteration(load: Expr, access: RowAccess, ring: Ring) -> int:
     step = slope(load.args[0], ring.tracer.iteration)
-    entries = access.rows if access.streams_indices else _PAGE_NUMBERS
+    entries = access.rows if access.streams_indices else 1
     return abs(step.constant) if step and step.constant else entries * max(load.bits // 8, 1)

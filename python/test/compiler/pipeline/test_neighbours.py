@@ -4,7 +4,7 @@ import pytest
 import torch
 import triton
 import triton.language as tl
-from support.lowered import assert_equal, assert_moved, on, row_numbers
+from support.lowered import assert_equal, assert_moved, on, row_numbers, whole_numbers
 
 from triton_amd_gather.compiler.recipe import Recipe
 
@@ -58,3 +58,15 @@ def test_a_row_major_operand_is_read_in_vectors_and_no_bit_changes(gpu, form, ro
     assert_moved(gpu, compiled, "A", "register")
     assert "ds_read_u16" not in compiled.asm["amdgcn"]
     assert ring is None or compiled.metadata.gather_forms == [ring]
+
+
+@pytest.mark.parametrize("dtype", [torch.float8_e4m3fnuz, pytest.param(torch.float8_e5m2fnuz, marks=pytest.mark.slow)])
+def test_bytes_are_transposed_by_whole_words(gpu, dtype):
+    a, b, rows = whole_numbers(99, 256, dtype=dtype), whole_numbers(256, 256, dtype=dtype), row_numbers(16, 0, 99)
+    *given, out = on(gpu, a, rows, b, torch.zeros(1), torch.zeros(16, 256))
+    options = {"gather_mode": "auto", "gather_recipe": str(Recipe(lower=True)), "matrix_instr_nonkdim": 16}
+    products[(1,)](*given, out, 96, 16, 256, "plain", **options)
+    assert_equal(out, a.float()[rows.long(), :96] @ b.float()[:96])
+    if gpu.sim:  # A lane holds 8 words of each tile.
+        in_loop = gpu.sim.launches[-1].loop.by_opcode
+        assert in_loop["v_perm_b32"] == 2 * 8 and not any("sdwa" in opcode for opcode in in_loop)
