@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from ..compat.mode_names import SEEKING
-from ..compat.triton import stock_passes
+from ..compat.triton import llvm_faults, stock_passes
 from ..compat.triton.stock_passes import Part
 from ..report import SITE_MARK
 from . import errata
@@ -369,7 +369,9 @@ def stock_llir(kernel: Kernel) -> None:
     metadata = dict(kernel.metadata)
     llir = kernel.backend.make_llir(kernel.program.copy().native(), metadata, kernel.triton_options)
     if kernel.is_ours:
-        llir = stock_passes.with_whole_swaps(stock_passes.with_harmless_constants(llir))
+        llir = llvm_faults.with_whole_swaps(stock_passes.with_harmless_constants(llir))
+    if kernel.sites and kernel.options.target.has_tdm:  # Also in a binary that is left to stock, as all must agree.
+        llir = llvm_faults.with_halves_by_lane(llir)
     # Stock takes `waves_per_eu` for the most waves too. Without it, LLVM cannot see Triton's LDS, and would repeat work
     # in a loop that shares a dot, to make room for waves that LDS keeps out.
     if (kernel.planned and kernel.options.chooses) if kernel.triton_options.waves_per_eu else kernel.shared_dots:

@@ -18,7 +18,6 @@ from .mlir import TritonModule, run_passes
 _STOCK_LOOPS_ONLY = ("add_block_pingpong", "add_in_thread_transpose")
 # Its range analysis multiplies the trip counts of a nest. Where that overflows, no carried value seems to change.
 _UNSOUND = "add_fold_true_cmpi"
-_HALF = re.compile(r"(%\d+) = extractvalue \{ i32, i32 \} (%\d+), ([01])")
 _FEATURES = '"target-features"="'
 
 
@@ -113,28 +112,6 @@ def with_waves(llir: str, least: int, most: int) -> str:
 def with_harmless_constants(llir: str) -> str:
     """The same LLVM IR, in which a hidden constant is no write to memory, after which scalars would load as vectors."""
     return re.sub(r'( asm "", "=s,0"\(float [^%)]*\))', r"\1 memory(none)", llir)
-
-
-def with_whole_swaps(llir: str) -> str:
-    """The same LLVM IR, in which both results of each exchange between lanes have a use. That takes no instruction.
-
-    LLVM's scheduler ends the process if an unused one shares a pair of registers with a packed instruction's operand.
-    """
-    swaps = set(re.findall(r"(%\d+) = .*@llvm\.amdgcn\.permlane\d+\.swap\(", llir))
-    halves = {(swap, half) for _, swap, half in _HALF.findall(llir)} if swaps else set()
-
-    def whole(taken: re.Match[str]) -> str:
-        result, swap, half = taken.groups()
-        if swap not in swaps or {(swap, "0"), (swap, "1")} <= halves:
-            return taken[0]
-        used, unused = (f"%{name}.{result[1:]}" for name in ("used", "unused"))
-        return (
-            f"{used} = extractvalue {{ i32, i32 }} {swap}, {half}\n"
-            f"  {unused} = extractvalue {{ i32, i32 }} {swap}, {1 - int(half)}\n"
-            f'  {result} = call i32 asm "", "=v,0,v"(i32 {used}, i32 {unused}) memory(none)'
-        )
-
-    return _HALF.sub(whole, llir) if swaps else llir
 
 
 def fuses_into_exponentials() -> bool:

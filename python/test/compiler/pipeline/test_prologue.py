@@ -68,3 +68,26 @@ def test_a_list_of_indices_is_cached_before_the_first_dot_and_read_no_further_th
     early = itertools.takewhile(lambda step: step.operation.kind != "matrix", ours.traces[0].waves[0].steps())
     reads = (step.addresses for step in early if step.operation.kind == "vmem")
     assert max(len(set(addresses // 64)) for addresses in reads if addresses is not None) == 512 * 4 // 64
+
+
+@triton.jit
+def scaled(Table, Index, Scales, Out, length, rounds):
+    r = tl.arange(0, 32)
+    first = tl.load(Scales, length > 0, 0.0).to(tl.float32)
+    for turn in range(rounds):
+        acc = tl.zeros((32, 32), tl.float32)
+        for j in range(length):
+            rows = tl.load(Table + tl.load(Index + j * 32 + r)[:, None] * 32 + r[None, :])
+            acc += tl.dot(rows, rows) * tl.load(Scales + j).to(tl.float32)
+        tl.store(Out + turn * 1024 + r[:, None] * 32 + r[None, :], acc * first)
+
+
+@pytest.mark.parametrize("lower", [True, False])
+def test_a_masked_load_of_one_float16_is_not_dropped(lower):
+    table, index, scales = whole_numbers(64, 32), row_numbers(96, 0, 64), torch.tensor([3.0, -2, 5]).half()
+    out, recipe = torch.empty(2, 32, 32), str(Recipe(lower=lower))
+    with tag.simulate("gfx1250"):
+        compiled = scaled[(1,)](table, index, scales, out, 3, 2, gather_mode="auto", gather_recipe=recipe)
+    tiles = table[index.long()].float().view(3, 32, 32)
+    assert_equal(out, 3 * (tiles @ tiles * scales[:, None, None]).sum(0).expand(2, 32, 32))
+    assert (tag.explain(compiled)[0].lowering != "stock") == lower
