@@ -14,20 +14,21 @@ from .kernel import Kernel
 from .passes import Leg, run
 from .planning import default
 from .prepare.sum_order import named_sums
+from .recipe import Recipe
 from .steps import laid_out_by_stock
 
 _SEE_THE_LAYOUT = ("tt.cat", "allow_reorder", "inline_asm", "tt.print", "tt.atomic", "llvm.amdgcn", "__ockl")
 """Ops whose results may depend on which thread holds an element."""
 
 
-def wanted(source: Kernel, is_crowded: bool) -> int | None:
-    """The number of waves for such a chip, if that is fewer than the launch's. `source` is TTIR."""
+def wanted(source: Kernel, recipe: Recipe) -> int | None:
+    """The number of waves under `recipe`, if that is fewer than the launch's. `source` is TTIR."""
     options = source.options
     if not options.chooses or source.triton_options.gather_role or source.program.mentions(*_SEE_THE_LAYOUT):
         return None
     module = source.program.read()
     shapes = [shape_of(dot.op.result.type) for loop in For.inside(module.op) for dot in Dot.inside(loop.op)]
-    waves = options.recipe.waves or default.enough_waves(shapes, _largest(module), options, is_crowded)
+    waves = recipe.waves or default.enough_waves(shapes, _largest(module), options, recipe.chip == "crowded")
     return waves if shapes and waves < options.waves else None
 
 

@@ -13,6 +13,7 @@ from .planning.default import FEW_RELOADS, check_compiled
 from .planning.plan import Fitted, Ring
 from .prepare.arguments import arguments_narrow_loads
 from .prepare.marks import declined
+from .recipe import Recipe
 
 _ATTEMPTS = 3
 
@@ -72,7 +73,7 @@ class _Candidates:
         self.prepared: Kernel | None = None
         self.has_sites = False
         self.enough_waves: int | None = None
-        """On a crowded chip, and only if the launch names more."""
+        """By the default rule on a crowded chip, whatever this binary's recipe. Only if the launch names more."""
         self.sites = declined(source.marks, "")
         """The verdicts of the latest plan."""
         self.loops: list[Fitted] = []
@@ -94,7 +95,7 @@ class _Candidates:
             self.prepared = self.source.fork()
             self.has_sites = run(self.prepared, Leg.PREPARE)
             self.source.block_sites = self.prepared.block_sites
-            self.enough_waves = fewer_waves.wanted(self.source, is_crowded=True) if self.has_sites else None
+            self.enough_waves = fewer_waves.wanted(self.source, Recipe(chip="crowded")) if self.has_sites else None
         return self.prepared if self.has_sites else None
 
     def with_fewer_waves(self) -> Kernel | None:
@@ -103,7 +104,7 @@ class _Candidates:
             return None
         try:
             prepared = self.prepare()
-            waves = self.enough_waves and fewer_waves.wanted(self.source, recipe.chip == "crowded")
+            waves = fewer_waves.wanted(self.source, recipe) if prepared else None
             fewer = fewer_waves.prepare(self.source, prepared, waves) if prepared and waves else None
             kernel = _Candidates(fewer).fitted(fewer) if fewer else None
         except Exception as error:

@@ -117,6 +117,15 @@ def test_our_binaries_agree_where_llvm_fuses_only_some_of_stocks_products():
         assert check(spec)[0]
 
 
+def test_a_recipe_that_keeps_all_waves_keeps_the_bits_of_the_other_binaries():
+    spec = Spec(
+        arch="gfx90a", mode="auto", sibling="all waves", form="host descriptor", use="softmax", pieces=2,
+        loop="backward", row_mask="negative", column_mask="bound", rough=True, seed=57,
+    )  # fmt: skip
+    with contextlib.suppress(FusedOtherwiseError):
+        assert check(spec)[1]
+
+
 @pytest.mark.slow
 def test_a_loop_may_fetch_more_values_ahead_than_a_wave_has_registers():
     spec = Spec(
