@@ -56,7 +56,9 @@ def test_a_gpu_is_filled_and_a_fault_that_shows_once_is_found(cli, stand_in_gpu,
 
 
 def test_the_mi300x_is_checked_through_registers_in_every_form(cli):
-    assert {case.recipe.form for case in CASES.values() if case.recipe and "gfx942" in case.archs} >= set(FORMS)
+    for arch, lacked in ("gfx1250", set()), ("gfx942", {"ahead"}):  # The planner offers that one only on gfx1250.
+        checked = {case.recipe.form for case in CASES.values() if case.recipe and arch in case.archs}
+        assert set(FORMS) - checked == lacked
     status, out, _ = cli("check", "--arch", "gfx942", "--only", "auto_*_early_ping_pong")
     (result,) = report()["results"]
     assert (status, result["mode"], result["sites"][0]["lowering"]) == (0, "auto", "register"), out
