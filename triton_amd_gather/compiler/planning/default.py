@@ -210,8 +210,9 @@ def check_ring(ring: Ring, needs: LoopNeeds, stages: int, options: CompileOption
     # Stock pipelines a plain GEMM well. It also has a ping-pong for large tiles in registers, unless they have masks.
     result = math.prod(shape_of(needs.dots[0].op.result.type))
     if needs.is_staged:
-        has_rival = sum(tile.bytes for tile in needs.tiles) > 32 * KIB and not has_masks
-        return _AS_EARLY if has_rival or not (ring.form.slices or result <= _WAITING_RESULT) else None
+        is_large = sum(tile.bytes for tile in needs.tiles) > 32 * KIB
+        gains = (has_masks or not is_large) if ring.form.slices else result <= _WAITING_RESULT and not is_large
+        return None if gains else _AS_EARLY
     # With two buffers and a small result, a ping-pong's barriers cost more than it hides.
     is_brief = ring.depth == 2 and result <= _SMALL_RESULT
     is_as_stocks = is_brief if ring.form.slices else ring.form == Form(2)
