@@ -14,7 +14,9 @@ def with_whole_swaps(llir: str) -> str:
     LLVM's scheduler ends the process if an unused one shares a pair of registers with a packed instruction's operand.
     """
     swaps = set(re.findall(r"(%\d+) = .*@llvm\.amdgcn\.permlane\d+\.swap\(", llir))
-    halves = {(swap, half) for _, swap, half in _RESULT.findall(llir)} if swaps else set()
+    if not swaps:
+        return llir
+    halves = {(swap, half) for _, swap, half in _RESULT.findall(llir)}
 
     def whole(taken: re.Match[str]) -> str:
         result, swap, half = taken.groups()
@@ -27,7 +29,7 @@ def with_whole_swaps(llir: str) -> str:
             f'  {result} = call i32 asm "", "=v,0,v"(i32 {used}, i32 {unused}) memory(none)'
         )
 
-    return _RESULT.sub(whole, llir) if swaps else llir
+    return _RESULT.sub(whole, llir)
 
 
 def with_halves_by_lane(llir: str) -> str:

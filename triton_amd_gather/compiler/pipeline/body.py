@@ -285,7 +285,7 @@ class Body:
         type, scope = lds.tile_type(copy, copy.access.column_axis), self.top.inside(builder)
         if self.ring.depth == 1:
             return buffer
-        if self.ring.depth > 2 or not scope.target.has_tdm or slot.op == "const":
+        if self.ring.depth > 2 or not scope.target.has_tdm:
             return builder.value("ttg.memdesc_index", [buffer, scope.value(slot)], type)
         # Selecting one of two views is shorter than Triton's arithmetic on a padded index, except on gfx9.
         before = self.pipeline.before.builder

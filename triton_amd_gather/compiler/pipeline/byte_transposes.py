@@ -7,7 +7,7 @@ from ..ir import Builder, Value, element_type, shape_of
 from ..ir.encodings import OperandEncoding
 from ..ir.types import with_element
 from ..planning.engine import CompileOptions
-from .lane_code import Elements, in_each_lane
+from .lane_code import Elements, in_each_lane, vector_of
 
 _BYTES = "vector<4xi8>"
 _BY_BYTES, _BY_HALVES = (0x05010400, 0x07030602), (0x05040100, 0x07060302)
@@ -30,10 +30,7 @@ def _through_words(depth: int, builder: Builder, elements: Elements) -> list[Val
     places = [builder.constant(n, "i32") for n in range(4)]
 
     def word(row: int) -> Value:
-        vector = builder.value("llvm.mlir.poison", [], _BYTES)
-        for element, place in zip(elements[row::depth], places, strict=True):
-            vector = builder.value("llvm.insertelement", [vector, element, place], _BYTES)
-        return builder.value("llvm.bitcast", [vector], "i32")
+        return builder.value("llvm.bitcast", [vector_of(builder, elements[row::depth])], "i32")
 
     def interleaved(low: Value, high: Value, selectors: tuple[int, int]) -> list[Value]:
         operands = ([high, low, builder.constant(selector, "i32")] for selector in selectors)

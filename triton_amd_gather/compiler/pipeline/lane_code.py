@@ -38,19 +38,21 @@ def in_each_lane(builder: Builder, tiles: Sequence[Value], count: int, code: Cal
     return op.result
 
 
+def vector_of(builder: Builder, elements: Elements) -> Value:
+    type = f"vector<{len(elements)}x{elements[0].type}>"
+    vector = builder.value("llvm.mlir.poison", [], type)
+    for place, element in enumerate(elements):
+        vector = builder.value("llvm.insertelement", [vector, element, builder.constant(place, "i32")], type)
+    return vector
+
+
 def packed(name: str, builder: Builder, *operands: Elements | float) -> list[Value]:
     """An LLVM op on float32 elements or constants, with one packed instruction for each two neighbours."""
     count = max(len(x) for x in operands if not isinstance(x, float))
     places = [builder.constant(n, "i32") for n in (0, 1)]
     lists = [[float_constant(builder, x)] * count if isinstance(x, float) else x for x in operands]
-
-    def pair(elements: Elements) -> Value:
-        vector = builder.value("llvm.mlir.poison", [], _PAIR)
-        for element, place in zip(elements, places, strict=True):
-            vector = builder.value("llvm.insertelement", [vector, element, place], _PAIR)
-        return vector
-
-    results = [builder.value(name, [pair(each[n : n + 2]) for each in lists], _PAIR) for n in range(0, count, 2)]
+    pairs = ([vector_of(builder, each[n : n + 2]) for each in lists] for n in range(0, count, 2))
+    results = [builder.value(name, each, _PAIR) for each in pairs]
     return [builder.value("llvm.extractelement", [result, place], "f32") for result in results for place in places]
 
 

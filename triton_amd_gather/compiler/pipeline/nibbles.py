@@ -10,11 +10,10 @@ from ..ir import Builder, Module, Op, Value, element_type
 from ..ir.fences import hidden
 from ..ir.views import Constant
 from ..planning.engine import CompileOptions
-from .lane_code import Elements, in_each_lane, in_loops, lane_elements
+from .lane_code import Elements, in_each_lane, in_loops, lane_elements, vector_of
 
 _GROUP = 8
 """Neighbours in a lane. Every second one has the same half of its byte."""
-_BYTES = "vector<4xi8>"
 
 
 def unpack_nibbles(module: Module, options: CompileOptions) -> None:
@@ -50,15 +49,13 @@ def _four(builder: Builder, words: Elements, counts: Elements) -> tuple[Value, S
     def number(n: int) -> Value:
         return builder.constant(n, "i32")
 
-    start, gathered = builder.arith("andi", counts[0], number(4)), builder.value("llvm.mlir.poison", [], _BYTES)
-    checks = []
-    for n, (word, count) in enumerate(zip(words, counts, strict=True)):
-        byte = builder.resize(builder.arith("shrui", word, builder.arith("andi", count, number(24))), "i8")
-        gathered = builder.value("llvm.insertelement", [gathered, byte, number(n)], _BYTES)
+    start, bytes_, checks = builder.arith("andi", counts[0], number(4)), [], []
+    for word, count in zip(words, counts, strict=True):
+        bytes_.append(builder.resize(builder.arith("shrui", word, builder.arith("andi", count, number(24))), "i8"))
         bit = builder.arith("andi", count, number(~24))
         checks += [builder.value("llvm.intr.is.constant", [count], "i1")]
         checks += [builder.value("arith.cmpi", [bit, start], "i1", predicate="0 : i64")]
-    shifted = builder.arith("shrui", builder.value("llvm.bitcast", [gathered], "i32"), start)
+    shifted = builder.arith("shrui", builder.value("llvm.bitcast", [vector_of(builder, bytes_)], "i32"), start)
     masked = hidden(builder, builder.arith("andi", shifted, number(0x0F0F0F0F)), "v")
     four = [builder.arith("andi", builder.arith("shrui", masked, number(8 * n)), number(255)) for n in range(4)]
     return functools.reduce(functools.partial(builder.arith, "andi"), checks), four
