@@ -88,6 +88,16 @@ class Assembly:
                 at += 1
         return {self.instructions[at]: facts for at, facts in before.items()}
 
+    def opcodes_by_source_line(self) -> dict[int, set[str]]:
+        found: dict[int, set[str]] = {}
+        opcodes, source_line = {instruction.line: instruction.opcode for instruction in self.instructions}, 0
+        for number, line in enumerate(self._lines):
+            if line.startswith("\t.loc\t"):
+                source_line = int(line.split()[2])
+            elif number in opcodes:
+                found.setdefault(source_line, set()).add(opcodes[number])
+        return found
+
     def edited(self, replacements: Mapping[Instruction, Sequence[str]]) -> str:
         lines = list(self._lines)
         for instruction, texts in replacements.items():

@@ -34,7 +34,7 @@ def mending(make_amdgcn: Callable[..., str]) -> Callable[..., str]:
         try:
             return mended(make_amdgcn(llir, metadata, options), target)
         except ErratumError:  # This costs registers and instructions, so it is the last resort.
-            return mended(make_amdgcn(stock_passes.without_packed_fp32(llir), metadata, options), target)
+            return mended(make_amdgcn(stock_passes.without_feature("packed-fp32-ops", llir), metadata, options), target)
 
     return stage
 

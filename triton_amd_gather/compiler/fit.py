@@ -12,7 +12,7 @@ from .passes import Leg, run
 from .planning.default import FEW_RELOADS, check_compiled
 from .planning.plan import Fitted, Ring
 from .prepare.arguments import arguments_narrow_loads
-from .prepare.marks import declined
+from .prepare.marks import declined, withdrawn
 from .recipe import Recipe
 
 _ATTEMPTS = 3
@@ -53,9 +53,7 @@ def _better(candidates: "_Candidates") -> Kernel:
         return ours or candidates.at_any_cost() or theirs
     if ours and (refusal := _check(ours, theirs)):
         candidates.was_compared = True
-        theirs.sites = [
-            s if s.lowering == "stock" else replace(s, lowering="stock", reason=refusal.reason) for s in ours.sites
-        ]
+        theirs.sites = withdrawn(ours.sites, refusal.reason)
         return theirs
     return ours or theirs
 
@@ -120,7 +118,9 @@ class _Candidates:
     def fallback(self) -> Kernel:
         """Stock's candidate. If another binary of this kernel may be ours, this one must add up as that one does."""
         try:
-            if self.prepared and self.changes_bits(self.prepared):
+            if self.prepared and self.prepared.cannot_follow and self.prepared.as_stocks:
+                self.source.program, self.source.with_descriptors = self.prepared.as_stocks.copy(), None
+            elif self.prepared and self.changes_bits(self.prepared):
                 kernel = self.source.fork(only_defers=True, sites=self.sites)
                 run(kernel, Leg.PREPARE | Leg.LOWER | Leg.MEASURE)
                 if kernel.footprint.lds_bytes <= self.options.target.lds_bytes:

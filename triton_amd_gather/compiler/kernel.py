@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ..report import Site
+from .analysis.access import Refusal
 from .lowering.engines import ENGINES
 from .planning.engine import CompileOptions, Copy
 from .planning.footprint import Footprint
@@ -36,12 +37,16 @@ class Kernel:
     """The source from before its descriptors became pointer code, if stock would order its sums otherwise."""
     unprepared: Program | None = None
     """The source with its sums named, if it has any whose bits depend on their layout."""
+    as_stocks: Program | None = None
+    """The TTIR that stock would compile, with its arithmetic named, if LLVM may fuse any of it."""
+    cannot_follow: Refusal | None = None
+    """Why only stock's own binary has stock's bits."""
     is_rerolled: bool = False
-    """Whether a loop that stock unrolls is ours rolled up. LLVM may fuse other products in each of stock's copies."""
+    """Whether a loop that stock unrolls is ours rolled up."""
     defers_sums: bool = False
     """Whether a loop's sum is added up after the loop, so that its bits differ from stock's."""
     fuses_products: bool = False
-    """Whether a loop's multiply-adds are written out. LLVM may fuse only some of them in stock's binary."""
+    """Whether a loop's multiply-adds are written out."""
     only_defers: bool = False
     """Whether those two are all that we do: this binary gains nothing, but another of the kernel may have its bits."""
 

@@ -31,6 +31,7 @@ STEPS: tuple[tuple[Leg, Callable[[Kernel], bool | None]], ...] = (
     (Leg.FRONT, steps.stock_ttir),
     (Leg.FRONT, steps.split_loops),  # under `fast`, a kernel may become one of the two that share out its loops
     (Leg.PREPARE, steps.find_sites),  # ends here if there is no gather or scatter
+    (Leg.PREPARE, steps.name_arithmetic),  # and keep a copy, to find out which products stock's binary fuses
     (Leg.PREPARE, steps.unroll_others),  # go back to that copy, and unroll only the loops with no gather
     (Leg.PREPARE, steps.page_walks),  # a loop that picks a page and one that walks it become one
     (Leg.PREPARE, steps.name_sums),  # and keep a copy, to find the layouts that stock would give them
@@ -45,7 +46,7 @@ STEPS: tuple[tuple[Leg, Callable[[Kernel], bool | None]], ...] = (
     (Leg.PREPARE, steps.stock_matrix),  # make_ttgir, until each dot has its layout
     (Leg.PREPARE, steps.share_dots),  # waves that would repeat a dot's rows share its columns instead
     (Leg.PREPARE, steps.stock_layouts),  # more of make_ttgir, up to its loop scheduler
-    (Leg.PREPARE, steps.multiply_adds),  # so that all of a kernel's binaries round the same products
+    (Leg.PREPARE, steps.multiply_adds),  # all of a kernel's binaries round the products that stock's does
     (Leg.PREPARE, steps.row_masks),  # rows that are never stored need no mask in the loop
     (Leg.PREPARE, steps.operands_in_place),  # a dequantized operand is worked out in its own layout
     (Leg.PREPARE, steps.aligned_strides),  # a stride such as 8 or 72 aligns its rows, which Triton cannot tell

@@ -1,13 +1,15 @@
 """Each step of `passes.py`, as a function of the kernel. One that returns False ends the kernel's way."""
 
-from collections.abc import Iterable
+import functools
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 
 from ..compat.mode_names import SEEKING
 from ..compat.triton import llvm_faults, stock_passes
+from ..compat.triton.launch_options import as_under_off
 from ..compat.triton.stock_passes import Part
 from ..report import SITE_MARK
-from . import errata
+from . import errata, stock_arithmetic
 from .analysis.nests import is_page_walk
 from .analysis.reductions import loops_with_dots
 from .analysis.sites import LOOPS, Sites, is_scatter
@@ -34,7 +36,7 @@ from .planning import default, planner
 from .planning.footprint import costs_no_workgroup, resident
 from .planning.guards import guards
 from .planning.plan import Ring
-from .prepare import marks, masks, sum_order
+from .prepare import marks, masks, products, sum_order
 from .prepare.arguments import align_strides, bound_strides, fold_arguments
 from .prepare.branches import merge_arms
 from .prepare.descriptors import to_pointers
@@ -117,6 +119,23 @@ def find_sites(kernel: Kernel) -> bool:
     return bool(kernel.marks) or any(sites.gathers_and_scatters for sites in found)
 
 
+def name_arithmetic(kernel: Kernel) -> None:
+    if not kernel.triton_options.enable_fp_fusion or not kernel.program.mentions("arith.mulf"):
+        return
+    if kernel.as_written and kernel.is_unrolled:  # Stock's copies of the loop get the names of our one.
+        kernel.as_written = kernel.as_written.copy()
+        products.name_arithmetic(kernel.as_written.edit())
+        kernel.program = kernel.as_written.copy()
+        stock_ttir(kernel)
+    else:
+        products.name_arithmetic(kernel.program.edit())
+    kernel.as_stocks = kernel.program.copy()
+    if kernel.with_descriptors and not kernel.is_unrolled:
+        kernel.as_stocks = kernel.with_descriptors.copy()
+        stock_ttir(replace(kernel, program=kernel.as_stocks, metadata=dict(kernel.metadata)))
+        products.name_arithmetic(kernel.as_stocks.edit())
+
+
 def name_sums(kernel: Kernel) -> None:
     if sum_order.name_sums(kernel.program.edit()):
         kernel.unprepared = (kernel.with_descriptors or kernel.program).copy()
@@ -196,9 +215,7 @@ def share_dots(kernel: Kernel) -> None:
             dots = repeated_dots(loop, module)
             shapes = {shape_of(dot.result.type) for dot in dots}
             # Their layout is about to change, which may put an exchange between a product and its sum.
-            kernel.fuses_products |= kernel.triton_options.enable_fp_fusion and sum_order.fuse_products(
-                loop, module, shapes
-            )
+            _follow_stock(kernel, loop, shapes)
             # Triton removes a loop whose bound is 1. That must not change which sums another loop defers.
             if shapes and loops_with_dots((kernel.as_written or kernel.program).read()) == 1:
                 kernel.defers_sums |= keep_sums_in_lanes(loop, shapes, kernel.options.threads, module)
@@ -218,8 +235,24 @@ def multiply_adds(kernel: Kernel) -> None:
         for loop in _loops_with_gathers(kernel, module):
             has_exponential = any(op.name == "math.exp" for op in loop.nested())
             kernel.fuses_products |= has_exponential and stock_passes.fuses_into_exponentials()
-            kernel.fuses_products |= sum_order.isolate_functions(loop)
-            kernel.fuses_products |= sum_order.fuse_products(loop, module) | masks.round_masked_products(loop)
+            kernel.fuses_products |= products.isolate_functions(loop)
+            _follow_stock(kernel, loop)
+            kernel.fuses_products |= masks.round_masked_products(loop)
+
+
+def _follow_stock(kernel: Kernel, loop: Op, shapes: Collection[tuple[int, ...]] | None = None) -> None:
+    @functools.cache
+    def in_stock() -> products.Opcodes:
+        if not kernel.as_stocks or kernel.triton_options.gather_role:  # A split launch has bits of its own.
+            return {}
+        waves = kernel.metadata.get("gather_launched_warps", kernel.options.waves)
+        options = as_under_off(kernel.triton_options, num_warps=waves)
+        return stock_arithmetic.opcodes(kernel.as_stocks, kernel.backend, options)
+
+    has_any, refusal = products.follow_stock(loop, kernel.program.edit(), in_stock, shapes)
+    kernel.fuses_products |= has_any
+    if refusal and kernel.mode != "fast":
+        kernel.cannot_follow = refusal
 
 
 def row_masks(kernel: Kernel) -> None:
@@ -255,6 +288,8 @@ def plan(kernel: Kernel) -> bool:
         kernel.sites = marks.describe(module, (verdict for p in plans for verdict in p.verdicts), kernel.marks, marked)
         kernel.planned = [part for p in plans for part in p.parts]
         kernel.loops = [loop for p in plans for loop in p.loops]
+    if why := kernel.cannot_follow:
+        kernel.sites, kernel.planned, kernel.loops = marks.withdrawn(kernel.sites, why.reason), [], []
     rings = [part for part in kernel.planned if isinstance(part, Ring)]
     kernel.metadata["gather_guards"] = guards(kernel.planned, module, kernel.options)
     kernel.metadata["gather_forms"] = [ring.form.name for ring in rings]

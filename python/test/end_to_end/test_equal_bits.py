@@ -155,13 +155,22 @@ def biased(Q, K, Slots, Slopes, Out, n):
     tl.store(Out + d[:, None] * 64 + d[None, :], acc)
 
 
-@pytest.mark.archs("gfx950")
-def test_a_sum_of_two_products_has_the_same_bits_in_stocks_loop_and_in_ours(gpu):
-    generator, out = torch.Generator().manual_seed(0), torch.empty(3, 64, 64, device=gpu.device)
+def with_bias(gpu, mode, **options):
+    generator, out = torch.Generator().manual_seed(0), torch.empty(64, 64, device=gpu.device)
     q, keys, slopes = (torch.randn(*shape, generator=generator) for shape in ((64, 64), (320, 64), (64,)))
     given = on(gpu, q.half(), keys.half(), torch.randperm(320, generator=generator).int(), slopes * 0.03)
-    biased[(1,)](*given, out[0], 320, gather_mode="off")
-    biased[(1,)](*given, out[1], 320, gather_mode="auto", gather_recipe=str(Recipe(lower=False)))
-    assert_moved(gpu, biased[(1,)](*given, out[2], 320, gather_mode="auto"), "K")
-    assert torch.equal(out[1], out[2])
-    torch.testing.assert_close(out[2], out[0], rtol=0, atol=1e-2)
+    return out, biased[(1,)](*given, out, 320, gather_mode=mode, **options)
+
+
+@pytest.mark.archs("gfx950")
+def test_a_sum_of_two_products_has_stocks_bits_and_each_remedy_lowers_it(gpu, monkeypatch):
+    """Stock fuses the first product in some elements, and the second in others."""
+    monkeypatch.setenv("TRITON_DISABLE_LINE_INFO", "1")  # As under torch.compile.
+    stock, (ours, compiled) = with_bias(gpu, "off")[0], with_bias(gpu, "auto")
+    assert torch.equal(ours, stock) and "rounds only some" in tag.explain(compiled)[0].reason
+    ours, compiled = with_bias(gpu, "auto", enable_fp_fusion=False)
+    assert_moved(gpu, compiled, "K")
+    assert torch.equal(ours, with_bias(gpu, "off", enable_fp_fusion=False)[0])
+    ours, compiled = with_bias(gpu, "fast", gather_recipe=str(Recipe(parts=1)))
+    assert_moved(gpu, compiled, "K")
+    torch.testing.assert_close(ours, stock, rtol=0, atol=1e-2)

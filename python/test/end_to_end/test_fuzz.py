@@ -3,14 +3,13 @@
 For a long run:  FUZZ_EXAMPLES=5000 FUZZ_SEED=1 pytest -s python/test/end_to_end/test_fuzz.py
 """
 
-import contextlib
 import os
 from collections import Counter
 
 import hypothesis
 import pytest
 from hypothesis import strategies as st
-from support.fuzzing.compare import FusedOtherwiseError, StockFailsError, check, script
+from support.fuzzing.compare import UNEVEN, StockFailsError, check, script
 from support.fuzzing.spec import OPTIONS, Spec
 
 pytestmark = pytest.mark.simulator_only
@@ -49,8 +48,6 @@ def test_our_lowering_equals_stock(examples):
             took_dma, _ = check(spec)
         except StockFailsError:
             outcomes["stock fails"] += 1
-        except FusedOtherwiseError:
-            outcomes["fused otherwise"] += 1
         except Exception:
             failures.append(spec)
             raise
@@ -61,7 +58,6 @@ def test_our_lowering_equals_stock(examples):
     print(outcomes)
     assert outcomes["DMA"] >= 0.4 * examples, outcomes
     assert outcomes["stock fails"] <= 0.05 * examples + 1, outcomes
-    assert outcomes["fused otherwise"] <= examples // 300, outcomes
 
 
 RARE = {
@@ -95,6 +91,10 @@ RARE = {
         extra_mask="scalar", other="-inf", partner="descriptor", convert="scale", rough=True,
         queries="masked but stored", sharp=True, seed=20,
     ),
+    "a product that stock's binary never fuses, with a recipe that keeps all waves": Spec(
+        arch="gfx90a", mode="auto", ring="turns", engine="registers", sibling="all waves", form="host descriptor",
+        use="softmax", pieces=2, loop="backward", row_mask="negative", column_mask="bound", rough=True, seed=57,
+    ),
     "branches that differ only in a descriptor": Spec(
         use="hash", rows=4, widened=True, table="over 4 GiB", column_mask="shrinking"
     ),
@@ -107,23 +107,24 @@ def test_a_rare_draw(case):
     assert took_dma
 
 
-def test_our_binaries_agree_where_llvm_fuses_only_some_of_stocks_products():
-    spec = Spec(
+UNEVENLY_FUSED = {
+    "in half of a tile": Spec(
         arch="gfx950", mode="auto", ring="early", sibling="stock", warps=2, stages=3, form="host descriptor",
         use="softmax", rows=128, loop="wide", row_mask="negative", column_mask="bound", partner="before loop",
         rough=True, seed=52,
-    )  # fmt: skip
-    with contextlib.suppress(FusedOtherwiseError):
-        assert check(spec)[0]
+    ),
+    "in the loop, and not in the iteration that stock peels off": Spec(
+        arch="gfx942", stages=3, use="softmax", dtype="float8_e4m3fn", columns=16, pieces=2, walk="rows", loop="wide",
+        index="uint16", index_load="scalar", widened=True, page=16, slots=True, order="offsets first",
+        row_mask="loaded", column_mask="shrinking", other="1", convert="cast", rough=True, seed=32,
+    ),
+}  # fmt: skip
 
 
-def test_a_recipe_that_keeps_all_waves_keeps_the_bits_of_the_other_binaries():
-    spec = Spec(
-        arch="gfx90a", mode="auto", sibling="all waves", form="host descriptor", use="softmax", pieces=2,
-        loop="backward", row_mask="negative", column_mask="bound", rough=True, seed=57,
-    )  # fmt: skip
-    with contextlib.suppress(FusedOtherwiseError):
-        assert check(spec)[1]
+@pytest.mark.parametrize("case", UNEVENLY_FUSED)
+def test_a_kernel_keeps_stocks_binary_if_that_fuses_only_some_products(case):
+    took_dma, sites = check(UNEVENLY_FUSED[case])
+    assert not took_dma and any(UNEVEN in site.reason for site in sites)
 
 
 @pytest.mark.slow

@@ -29,6 +29,11 @@ def changed(options: Any, **changes: object) -> Any:
     return _restore(type(options).__bases__[0], options.__dict__ | changes)
 
 
+def as_under_off(options: Any, **changes: object) -> Any:
+    """A copy that is the same for all of a kernel's binaries."""
+    return changed(options, **_DEFAULTS | {"gather_mode": "off"} | changes)
+
+
 def _restore(stock: type, state: dict[str, Any]) -> Any:
     options: Any = object.__new__(_options_class(stock))
     options.__dict__.update(state)

@@ -4,7 +4,7 @@ import re
 import tempfile
 from typing import Any
 
-from triton._C.libtriton import ir
+from triton._C.libtriton import amd, ir
 
 TritonModule = Any
 """libtriton's `ir.module`."""
@@ -44,6 +44,13 @@ def from_text(text: str, context: Any) -> TritonModule:
         module = ir.parse_mlir_module(file.name, context)
     module.context = context
     return module
+
+
+def new_context() -> Any:
+    context = ir.context()
+    ir.load_dialects(context)
+    amd.load_dialects(context)
+    return context
 
 
 def copy(module: TritonModule) -> TritonModule:

@@ -5,7 +5,7 @@ import functools
 import re
 from collections.abc import Callable, Sequence
 from enum import IntEnum
-from types import FunctionType
+from types import FunctionType, SimpleNamespace
 from typing import Any
 
 from triton import knobs
@@ -90,13 +90,20 @@ def guards_async_copies() -> bool:
     return triton_version() != (3, 8)
 
 
-def without_packed_fp32(llir: str) -> str:
-    """The same LLVM IR, with every function barred from packed fp32 instructions."""
+def with_line_numbers(make_llir: Any) -> Any:
+    """Stock's function, whatever TRITON_DISABLE_LINE_INFO says. To set the knob itself would change other threads'."""
+    compilation = knobs.compilation.copy()
+    vars(compilation)["disable_line_info"] = False
+    return _with_globals(make_llir, knobs=SimpleNamespace(**vars(knobs) | {"compilation": compilation}))
+
+
+def without_feature(name: str, llir: str) -> str:
+    """The same LLVM IR, with every function barred from one kind of instruction."""
 
     def barred(attributes: re.Match[str]) -> str:
         if _FEATURES in attributes[2]:
-            return re.sub(rf'({_FEATURES}[^"]*)', r"\1,-packed-fp32-ops", attributes[0])
-        return f'{attributes[1]}{attributes[2]} {_FEATURES}-packed-fp32-ops" }}'
+            return re.sub(rf'({_FEATURES}[^"]*)', rf"\1,-{name}", attributes[0])
+        return f'{attributes[1]}{attributes[2]} {_FEATURES}-{name}" }}'
 
     return re.sub(r"(?m)^(attributes #\d+ = \{)(.*) \}$", barred, llir)
 

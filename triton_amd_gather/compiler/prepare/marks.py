@@ -1,7 +1,7 @@
 """Carries the explicit calls from the front end to the planner, and the planner's verdicts into `explain`."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ...report import SITE_MARK, Site
 from ..analysis.sites import is_scatter
@@ -56,6 +56,11 @@ def describe_blocks(module: Module, blocks: Iterable[Op]) -> list[Site]:
     reason = "a loaded number only says where this dense block starts, so plain accesses serve as well; leave it so"
     sites = (Site("scatter" if is_scatter(op) else "gather", "stock", reason, location(module, op)) for op in blocks)
     return list(dict.fromkeys(sites))
+
+
+def withdrawn(sites: Iterable[Site], reason: str) -> list[Site]:
+    """The same sites, once those that were lowered are left to stock after all."""
+    return [site if site.lowering == "stock" else replace(site, lowering="stock", reason=reason) for site in sites]
 
 
 def declined(marks: Iterable[Mark], reason: str) -> list[Site]:

@@ -3,23 +3,16 @@
 A kernel then has the same bits in all of its binaries, whichever layouts they have otherwise, and in stock's.
 """
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 
-from ..analysis.consumers import is_elementwise
-from ..analysis.reductions import depends_on_order, product_in
+from ..analysis.reductions import depends_on_order
 from ..analysis.tracing import before_conversions
-from ..ir import Builder, Module, Op, Value, element_type, shape_of
+from ..ir import Builder, Module, Op, Value, shape_of
 from ..ir.encodings import MatrixEncoding, encoding_of, sliced
-from ..ir.fences import fenced
 from ..ir.locations import named, names
 from ..ir.types import layout_of, with_layout
 
 _NAME = "amd_gather.sum."
-_FUSED = ("f16", "f32", "f64")
-_STEADY = ("tanh", "erf", "sin", "cos", "exp", "exp2", "log", "log2", "sqrt", "rsqrt")
-"""Common functions of the math library whose bits are the same however their elements are paired."""
-_EXACT = ("floor", "ceil", "trunc", "rint", "round", "fabs", "isnan", "isinf", "isfinite")
-_SPREADING = ("tt.broadcast", "tt.expand_dims", "tt.splat")
 
 
 def name_sums(module: Module) -> bool:
@@ -45,84 +38,6 @@ def restore_layouts(module: Module, layouts: Mapping[str, str]) -> None:
     for name, op in list(named_sums(module)):
         if name in layouts and layouts[name] != _layout(op, module):
             _run_in(op, layouts[name])
-
-
-def fuse_products(loop: Op, module: Module, shapes: Collection[tuple[int, ...]] | None = None) -> bool:
-    """Write out the loop's multiply-adds, and say whether there was any. With `shapes`, only single products of those.
-
-    LLVM fuses them too, but the way in which it pairs the elements can keep it from that in one binary and not in
-    another. Of two products it mostly takes the one with fewer uses, and then the one that is ready first.
-    """
-    users, depths, has_any = loop.users(), _depths(loop), False
-    for op in [op for op in loop.nested() if op.name in ("arith.addf", "arith.subf")]:
-        type, chains = op.result.type, {n: chain for n, x in enumerate(op.operands) if (chain := _product(x, op))}
-        is_wanted = shapes is None or (shape_of(type) in shapes and not all(map(product_in, op.operands)))
-        # A deferred sum is the same code in every binary, and gfx1250 packs it only as a product and a sum.
-        if not chains or element_type(type) not in _FUSED or not is_wanted or _name(op, module):
-            continue
-        uses = {
-            n: (any(_repeats(x, module) for x in chain), len(users[chain[0].result])) for n, chain in chains.items()
-        }
-        order = {n: depths[chain[0].result] if op.name == "arith.addf" else n for n, chain in chains.items()}
-        *_, place = min((uses[n], order[n], n) for n in chains)
-        builder, has_any = Builder(op.loc), True
-        operands = list(chains[place][0].operands)
-        for spreading in chains[place][1:]:
-            operands = [builder.block.append(spreading.clone({spreading.operands[0]: x})).result for x in operands]
-        operands.append(op.operands[1 - place])
-        if op.name == "arith.subf":
-            subtracted = 0 if place else 2
-            operands[subtracted] = builder.value("arith.negf", [operands[subtracted]], type)
-        builder.replace(op, builder.value("math.fma", operands, type))
-    return has_any
-
-
-def isolate_functions(loop: Op) -> bool:
-    """Fence in the loop's calls of the math library, and say whether there was any.
-
-    LLVM fuses the products inside one too, unless it has paired them with those of a neighbouring element.
-    """
-    calls = list(filter(_is_unsteady, loop.nested()))
-    for op in calls:
-        builder = Builder(op.loc)
-        fences = {x: fenced(builder, x, differs_by_lane=False) for x in op.operands if element_type(x.type) == "f32"}
-        builder.replace(op, fenced(builder, builder.block.append(op.clone(fences)).result, differs_by_lane=False))
-    return bool(calls)
-
-
-def _is_unsteady(op: Op) -> bool:
-    symbol = (op.get("symbol") or "").strip('"')
-    name = symbol.removeprefix("__ocml_").removesuffix("_f32")
-    return symbol == f"__ocml_{name}_f32" and name not in (*_STEADY, *_EXACT)
-
-
-def _product(term: Value, sum: Op) -> list[Op]:
-    """The multiplication in the sum's own block that gives `term`, and the ops that spread it out. Or nothing."""
-    if term.op is None or term.block is not sum.block:
-        return []
-    inner = _product(term.op.operands[0], sum) if term.op.name in _SPREADING else []
-    return [*inner, term.op] if inner or term.op.name == "arith.mulf" else []
-
-
-def _repeats(op: Op, module: Module) -> bool:
-    """Whether `op` may put one element into several registers of a lane. A matrix instruction gives a lane one row."""
-    if op.name not in ("tt.broadcast", "tt.splat"):
-        return False
-    layout, shape = encoding_of(op.result, module), shape_of(op.result.type)
-    is_over_rows = shape_of(op.operands[0].type) == (1, shape[-1]) and len(shape) == 2
-    return not (
-        is_over_rows and isinstance(layout, MatrixEncoding) and shape[0] <= layout.instruction[0] * layout.waves[0]
-    )
-
-
-def _depths(loop: Op) -> dict[Value, tuple[int, int]]:
-    """For each value, the latest op that it needs other than arithmetic, and the length of the arithmetic since."""
-    depths = dict.fromkeys((x for op in (loop, *loop.nested()) for r in op.regions for b in r for x in b.args), (1, 0))
-    for number, op in enumerate(loop.nested(), 2):
-        source, length = max((depths.get(x, (0, 0)) for x in op.operands), default=(0, 0))
-        is_arithmetic = is_elementwise(op) or op.name in (*_SPREADING, "tt.make_range")
-        depths |= dict.fromkeys(op.results, (source, length + 1) if is_arithmetic else (number, 0))
-    return depths
 
 
 def named_sums(module: Module) -> Iterator[tuple[str, Op]]:

@@ -1,8 +1,8 @@
-// RUN: AUTO: gfx950 auto multiply_adds
-// Of two products the one that is ready first is fused. A product that is spread out is fused after that is done.
+// RUN: AUTO: gfx950 auto name_arithmetic multiply_adds
+// Of two products the first is fused, unless stock's binary shows otherwise. One that is spread out is fused after that.
 // AUTO: %[[X:.*]] = tt.load {{.*}}ptr<f32>
-// AUTO: %[[SQUARE:.*]] = arith.mulf %[[X]], %[[X]]
-// AUTO: %[[SUM:.*]] = math.fma %[[ACC:.*]], %[[ACC]], %[[SQUARE]]
+// AUTO: %[[FADED:.*]] = arith.mulf %[[ACC:arg.*]], %[[ACC]]
+// AUTO: %[[SUM:.*]] = math.fma %[[X]], %[[X]], %[[FADED]]
 // AUTO: %[[SCALE:.*]] = tt.splat %arg2
 // AUTO: %[[OTHER:.*]] = tt.splat %arg2
 // AUTO: %[[MINUS:.*]] = arith.negf %[[SCALE]]

@@ -1,4 +1,4 @@
-// RUN: TRUE: gfx950 auto true_masks multiply_adds
+// RUN: TRUE: gfx950 auto name_arithmetic true_masks multiply_adds
 // The first mask always holds, so its product is fused. The second may not, so its product is rounded.
 // TRUE: %[[ZERO:.*]] = tt.splat {{.*}} : f32
 // TRUE: scf.for
@@ -18,7 +18,7 @@ tt.func public @masked(%table: tensor<16x!tt.ptr<f32>>, %index: tensor<16x!tt.pt
     %rows = tt.load %index : tensor<16x!tt.ptr<i32>>
     %at = tt.addptr %table, %rows : tensor<16x!tt.ptr<f32>>, tensor<16xi32>
     %x = tt.load %at : tensor<16x!tt.ptr<f32>>
-    %product = arith.mulf %x, %first : tensor<16xf32>
+    %product = arith.mulf %x, %acc : tensor<16xf32>
     %kept = arith.select %always, %product, %first : tensor<16xi1>, tensor<16xf32>
     %sum = arith.addf %acc, %kept : tensor<16xf32>
     %low = arith.cmpi slt, %r, %some_rows : tensor<16xi32>

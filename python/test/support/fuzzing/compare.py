@@ -4,7 +4,6 @@ import contextlib
 import contextvars
 import runpy
 import tempfile
-from dataclasses import replace
 from pathlib import Path
 from unittest import mock
 
@@ -20,6 +19,7 @@ from triton_amd_gather.dispatch import guards
 from triton_amd_gather.simulator import SimulatorError
 
 INPUTS = 4
+UNEVEN = "rounds only some of the products"
 _SIBLINGS = {
     "full": Recipe(chip="full", lower=True),
     "stock": Recipe(lower=False),
@@ -35,10 +35,6 @@ _WAVE_ORDERS = ("forward", "reverse", "skewed")
 
 class StockFailsError(Exception):
     """Stock Triton cannot compile or run this kernel, so there is nothing to compare with."""
-
-
-class FusedOtherwiseError(Exception):
-    """Only the last bits differ from stock's, and none does without `enable_fp_fusion`. Our own binaries agree."""
 
 
 def script(spec):
@@ -103,14 +99,9 @@ def compare(spec, kernel):
             # On gfx950 stock's async loads scramble a tile whose swizzle is wider than a wave.
             if not _difference(results, _run_stock(spec, kernel, number, safe_arch, 1)[0]):
                 raise StockFailsError("its result depends on num_stages")
-            if spec.rough and triton.knobs.language.default_fp_fusion and not _difference(results, expected, _ROUNDED):
-                for sibling in _SIBLINGS:
-                    _check_sibling(replace(spec, sibling=sibling), kernel, number, results)
-                with triton.knobs.language.scope(), _kernel(source(spec)) as unfused:
-                    triton.knobs.language.default_fp_fusion = False
-                    compare(spec, unfused)
-                raise FusedOtherwiseError(f"{difference} of input {number}\n{sites}")
-            raise AssertionError(f"{difference} of input {number}\n{sites}")
+            # `fast` also lowers a kernel that the other modes leave to stock for the sake of its last bits.
+            is_close = spec.mode == "fast" and not _difference(results, expected, _ROUNDED)
+            assert is_close and _is_uneven(spec, kernel), f"{difference} of input {number}\n{sites}"
         if extra := _touched_beyond(ours, stock):
             # Stock may do less than the source says, as when it skips the indices of a loop that never runs.
             with _kernel(source(spec, pinned=True)) as pinned, triton.knobs.amd.scope():
@@ -118,6 +109,11 @@ def compare(spec, kernel):
                 extra &= _touched_beyond(ours, _run_stock(spec, pinned, number, safe_arch, safe_stages)[1])
         assert not extra, f"touched bytes of {sorted(extra)} that stock does not, on input {number}\n{sites}"
     return took_dma, sites
+
+
+def _is_uneven(spec, kernel):
+    compiled = _run(spec, kernel, 0, spec.arch, "force", spec.stages)[2]
+    return any(UNEVEN in site.reason for site in tag.explain(compiled))
 
 
 def _check_sibling(spec, kernel, number, results):
@@ -158,8 +154,6 @@ def _run(spec, kernel, number, arch, mode, stages, recipe=None):
     context = contextvars.copy_context()
     context.run(triton.set_allocator, lambda size, *_: torch.empty(size, dtype=torch.uint8))
     options = dict(gather_mode=mode, num_warps=spec.warps, num_stages=stages)
-    if spec.rough and spec.loop == "unrolled":  # Stock's own copies of the loop's body differ in what LLVM fuses.
-        options["enable_fp_fusion"] = False
     if mode != "off" and (recipe := recipe or _recipe(spec)) != Recipe():
         options["gather_recipe"] = str(recipe)
     simulation = tag.simulate(arch, wave_order=_WAVE_ORDERS[number % 3], straddle=number % 2 == 0)
