@@ -91,9 +91,8 @@ RARE = {
         extra_mask="scalar", other="-inf", partner="descriptor", convert="scale", rough=True,
         queries="masked but stored", sharp=True, seed=20,
     ),
-    "a product that stock's binary never fuses, with a recipe that keeps all waves": Spec(
-        arch="gfx90a", mode="auto", ring="turns", engine="registers", sibling="all waves", form="host descriptor",
-        use="softmax", pieces=2, loop="backward", row_mask="negative", column_mask="bound", rough=True, seed=57,
+    "a product that stock's binary never fuses": Spec(
+        arch="gfx90a", stages=1, use="softmax", columns=64, walk="rows", row_mask="bound", rough=True, seed=57
     ),
     "branches that differ only in a descriptor": Spec(
         use="hash", rows=4, widened=True, table="over 4 GiB", column_mask="shrinking"
@@ -125,6 +124,14 @@ UNEVENLY_FUSED = {
 def test_a_kernel_keeps_stocks_binary_if_that_fuses_only_some_products(case):
     took_dma, sites = check(UNEVENLY_FUSED[case])
     assert not took_dma and any(UNEVEN in site.reason for site in sites)
+
+
+def test_a_recipe_that_keeps_all_waves_keeps_the_bits_of_the_other_binaries():
+    spec = Spec(
+        arch="gfx90a", mode="auto", sibling="all waves", form="host descriptor", use="softmax", pieces=2,
+        loop="backward", row_mask="negative", column_mask="bound", rough=True, seed=57,
+    )  # fmt: skip
+    assert check(spec)[1]
 
 
 @pytest.mark.slow
