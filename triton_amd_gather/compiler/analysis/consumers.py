@@ -9,6 +9,7 @@ from ..ir.encodings import MatrixEncoding, OperandEncoding, encoding_of
 from ..ir.types import byte_size
 from ..ir.views import Dot, For
 from .access import RowAccess
+from .tracing import loaded_by
 
 Users = Mapping[Value, list[Op]]
 _ELEMENTWISE = ("arith.", "math.", "tt.fp_to_fp", "tt.bitcast", "tt.clampf", "tt.precise_", "ttg.convert_layout")
@@ -58,7 +59,7 @@ def computation(values: Iterable[Value], ops: Sequence[Op]) -> list[Op]:
 
 def first_operands(loop: Op, tiles: Collection[Op]) -> list[Value]:
     """The operands and scales of a loop's first dot that are one of `tiles`, in another layout or type at most."""
-    dot = next(filter(None, map(Dot.of, loop.body.ops)), None)
+    dot = next(iter(Dot.at_top(loop)), None)
     found = []
     for operand in dot.factors if dot else ():
         op = operand.op
@@ -80,6 +81,14 @@ def wave_bytes(value: Value, module: Module, waves: int) -> int:
     for side in sides:
         shape[side] = max(shape[side] // matrix.waves[side], matrix.instruction[side])
     return math.prod(shape) * bit_width(value.type) // 8
+
+
+def goes_through_lds(op: Op, loop: Op, module: Module) -> bool:
+    """Whether `op` moves a tile that the loop computes. From one matrix layout to another, that stays in registers."""
+    if op.name != "ttg.convert_layout" or loaded_by(op.operands[0]) or not loop.defines(op.operands[0]):
+        return False
+    layouts = (encoding_of(value, module) for value in (*op.operands, op.result))
+    return not all(isinstance(layout, MatrixEncoding | OperandEncoding) for layout in layouts)
 
 
 def feeds_dot(tile: Value, users: Users) -> bool:

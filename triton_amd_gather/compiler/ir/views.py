@@ -25,6 +25,11 @@ class View:
         return cls(op) if op is not None and op.name in cls.NAMES else None
 
     @classmethod
+    def at_top(cls: type[V], loop: Op) -> list[V]:
+        """Those in a loop's body that no branch or inner loop holds."""
+        return list(filter(None, map(cls.of, loop.body.ops)))
+
+    @classmethod
     def inside(cls: type[V], outer: Op) -> Iterator[V]:
         return (cls(op) for op in outer.nested() if op.name in cls.NAMES)
 

@@ -1,9 +1,10 @@
 """Walks a schedule, and writes the body of the pipelined loop. Each phase is the method of its name."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 
-from ..analysis.consumers import computation
+from ..analysis.consumers import computation, wave_bytes
 from ..ir import Builder, Module, Op, Value
 from ..ir.views import Dot
 from ..planning.engine import Copy
@@ -34,6 +35,7 @@ from .work import Work
 @dataclass(frozen=True)
 class Pipeline:
     module: Module
+    waves: int
     ring: Ring
     work: Work
     schedule: Schedule
@@ -78,9 +80,8 @@ class Body:
             view = self.view(self.views, copy, buffer, self.slot)
             self.buffer_of[view] = copy, buffer
             lds.read_instead(copy, view, users, self.pipeline.module)
-        dots = [Dot(op) for op in self.ring.loop.body.ops if Dot.of(op)]
-        if count := 2 if self.ring.form.reads_ahead and len(dots) == 1 else self.ring.form.slices:
-            self.slices = cut_dot(dots[0], count)
+        if count := 2 if self.ring.is_halved else self.ring.form.slices:
+            self.slices = cut_dot(Dot.at_top(self.ring.loop)[0], count)
         if self.ring.form.reads_ahead:
             self.read_first_tile()
         for x, lead in ((s.expr, s.lead) for s in self.pipeline.staged if s.expr.op == "running"):
@@ -109,8 +110,6 @@ class Body:
         if self.pipeline.schedule.distance == step.lead:
             self.issuing_tile()
         tile = self.tile(step.lead, slot=self.slot_of(step.lead))
-        if finish and self.ring.form.reads_ahead:  # Its barrier does not wait for these writes.
-            finish = [*finish, *wait_for_accesses(tile.target, global_too=False)]
         tile.run([If(self.tracer.live, finish)] if step.lead and finish else finish)
         self.fills += [op for op in self.builder.ops[first:] if op.name == "scf.if" and not step.lead]
 
@@ -119,26 +118,35 @@ class Body:
         self.last_barriers[step.turn] = self.builder.ops[-1]
 
     def meet(self, step: Step) -> None:
-        self.top.run([BARE_BARRIER])
+        """Its barrier does not wait for the writes that finish a tile."""
+        self.top.run(
+            [*(wait_for_accesses(self.top.target, global_too=False) if self.work.finish else ()), BARE_BARRIER]
+        )
 
     def fence(self, step: Step) -> None:
         self.top.run([NO_REORDERING])
 
     def read(self, step: Step) -> None:
-        self.read_values(self.ring.first_reads)
+        def size(value: Value) -> int:
+            return wave_bytes(value, self.pipeline.module, self.pipeline.waves)
+
+        others = sorted((x for x in self.reads_of(self.buffer_of) if x not in self.ring.first_reads), key=size)
+        room = self.ring.spare_registers * 4 * self.top.target.wave_size
+        fitting = (x for x, total in zip(others, accumulate(map(size, others)), strict=True) if total <= room)
+        self.read_values([*self.ring.first_reads, *fitting])
 
     def read_all(self, step: Step) -> None:
-        self.read_from({*self.pipeline.buffers, *(result for op in self.views.ops for result in op.results)})
+        self.read_values(self.reads_of(self.buffer_of))
 
     def read_next(self, step: Step) -> None:
         views = self.views_of(self.builder, self.slot_of(step.lead))
         self.read_early = [read.repeated(self.builder, views) for read in self.early_reads]
 
     def first_dot(self, step: Step) -> None:
-        ops = self.ring.loop.body.ops
-        if len(dots := [op for op in ops if Dot.of(op)]) > 1:
+        ops, dots = self.ring.loop.body.ops, Dot.at_top(self.ring.loop)
+        if len(dots) > 1 or self.ring.form.reads_ahead:
             self.top.run([NO_REORDERING])
-            self.place(ops[: ops.index(dots[0]) + 1])
+            self.place(ops[: ops.index(dots[0].op) + 1])
             self.top.run([NO_REORDERING])
 
     def lead_in(self, step: Step) -> None:
@@ -147,7 +155,7 @@ class Body:
 
     def turn(self, step: Step) -> None:
         self.place(self.computing(step.turn))
-        self.read_from(self.buffers_in(step.turn))
+        self.read_values(self.reads_of(self.buffers_in(step.turn)))
 
     def read_slice(self, step: Step) -> None:
         self.place([*self.views.ops, *self.slices[step.slice].reads])
@@ -227,10 +235,10 @@ class Body:
                 found.add(op)
         return found
 
-    def read_from(self, buffers: set[Value]) -> None:
-        """Place all of the body's reads of these buffers."""
+    def reads_of(self, buffers: Collection[Value]) -> list[Value]:
+        """All of the body's reads of these buffers."""
         loads = (op.result for op in self.ring.loop.body.ops if op.name == "ttg.local_load")
-        self.read_values([value for value in loads if lds.reading_ops(value)[0].operands[0] in buffers])
+        return [value for value in loads if lds.reading_ops(value)[0].operands[0] in buffers]
 
     def read_values(self, values: Sequence[Value]) -> None:
         if values:

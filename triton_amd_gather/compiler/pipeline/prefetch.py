@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from ..analysis.consumers import is_elementwise, still_needed
 from ..analysis.effects import is_volatile, orders_loads
+from ..analysis.later_loads import ADDRESSING
 from ..analysis.reductions import EXCHANGING
 from ..ir import Module, Op, Value, element_type
 from ..ir.views import For
@@ -74,9 +75,8 @@ def fixed_loads(roots: Iterable[Expr]) -> list[Expr]:
     return [x for x in loads if not any(y.op == "table" for y in walk([x]))]
 
 
-_ADDRESSING = ("tt.splat", "tt.broadcast", "tt.expand_dims", "tt.addptr", "tt.make_range")
-_CHEAP = (*_ADDRESSING, "tt.load")
-_IN_THE_WORKGROUP = (*_ADDRESSING, "tt.trans", "ttg.convert_layout", "ttg.local_alloc", "ttg.local_load")
+_CHEAP = (*ADDRESSING, "tt.load")
+_IN_THE_WORKGROUP = (*ADDRESSING, "tt.trans", "ttg.convert_layout", "ttg.local_alloc", "ttg.local_load")
 
 
 def start_early(ops: list[Op], loop: Op) -> None:

@@ -24,7 +24,7 @@ class EarlyRead:
 
 def early_reads(loop: Op, views: Collection[Value]) -> list[EarlyRead]:
     """The reads of `views` that the loop's first dot needs."""
-    first, users, found = next(op for op in loop.body.ops if Dot.of(op)), loop.users(), []
+    first, users, found = Dot.at_top(loop)[0].op, loop.users(), []
     for op in computation(first.results, loop.body.ops):
         if op.name == "ttg.local_load" and (chain := lds.reading_ops(op.result))[0].operands[0] in views:
             while len(after := users.get(chain[-1].result, [])) == 1 and after[0].name in _NARROWING:

@@ -40,12 +40,15 @@ def build_ring(ring: Ring, options: CompileOptions, module: Module) -> list[tupl
     finishes = [list(expressions(finish)) for finish in work.finishes]
     staged = stage(expressions(issue), finishes, [x for _, x in ring.scalars], schedule.distance, schedule.shown_ahead)
     pipeline = Pipeline(
-        module, ring, work, schedule, staged, buffers, [home.ops * bool(inner) for home in homes], before
+        module, options.waves, ring, work, schedule, staged, buffers, [home.ops * bool(inner) for home in homes], before
     )
 
     # A ping-pong that also holds a tile in registers has none to spare.
     postponed = finish_late(ring.loop) if schedule.is_staggered and work.is_staged else []
     first_values = _prologue(pipeline, options)
+    for op in ring.early_loads:
+        op.replace_with([])
+        before.builder.block.append(op)
     is_late = a.compare("sge", options.wave, SIMDS)
     if schedule.is_staggered:
         before.stagger(is_late)

@@ -24,7 +24,7 @@ class Phase(Enum):
     READ_NEXT = auto()
     """Read the first dot's operands of the next tile."""
     FIRST_DOT = auto()
-    """The loop's body up to its first dot, if another follows."""
+    """The loop's body up to its first dot, if another follows or operands are read ahead."""
     READ_SLICE = auto()
     """Read one part of the dot's operands."""
     MULTIPLY = auto()
@@ -114,12 +114,12 @@ def _in_step(form: Form, work: Work) -> list[Step]:
 
 def _reading_ahead(form: Form, work: Work) -> list[Step]:
     """The one barrier follows the first dot. It says that the next tile is whole, and that the last is done with."""
-    issue, fetch = Step(Phase.ISSUE, form.distance), Step(Phase.FETCH, form.distance)
-    # A tile that passes through registers frees them only when it is finished.
-    first, copies = ([], [issue, fetch]) if work.is_staged else ([fetch], [issue])
-    now = [Step(Phase.OWN_LOADS), *first, _FENCE, Step(Phase.READ_ALL), Step(Phase.FIRST_DOT)]
-    arrive = [Step(Phase.WAIT, 1, in_flight=form.distance - 2), Step(Phase.FINISH, 1), _FENCE, Step(Phase.MEET)]
-    return [*now, *arrive, Step(Phase.READ_NEXT, 1), _FENCE, *copies, _FENCE, Step(Phase.COMPUTE)]
+    start, dot = [Step(Phase.FETCH, form.distance), _FENCE, Step(Phase.READ_ALL)], Step(Phase.FIRST_DOT)
+    arrive = [Step(Phase.WAIT, 1, in_flight=form.distance - 2), Step(Phase.FINISH, 1), _FENCE]
+    # A tile that passes through registers frees them only when it is finished. The dot then hides those writes.
+    now = [*arrive, *start, dot] if work.is_staged else [*start, dot, *arrive]
+    ahead = [Step(Phase.MEET), Step(Phase.READ_NEXT, 1), _FENCE, Step(Phase.ISSUE, form.distance), _FENCE]
+    return [Step(Phase.OWN_LOADS), *now, *ahead, Step(Phase.COMPUTE)]
 
 
 def _in_turns(form: Form, work: Work) -> list[Step]:

@@ -131,6 +131,13 @@ def _resident(ring: Ring, needs: LoopNeeds) -> int:
     return resident(_lds_bytes(ring, needs), needs.registers(ring), needs.options)
 
 
+def has_registers_for(more: float, ring: Ring, needs: LoopNeeds) -> bool:
+    """Whether the loop can hold so many `more`, with no risk of spilling and no loss of a workgroup."""
+    registers, options = needs.registers(ring) + more, needs.options
+    keeps_room = resident(_lds_bytes(ring, needs), registers, options) >= room_beside(ring, needs)
+    return registers <= _ROOMY * most_registers(options) and (keeps_room or options.recipe.chip == "idle")
+
+
 def check_beside(fitted: Fitted, earlier: Sequence[Fitted], options: CompileOptions) -> Refusal | None:
     """Why a loop that needs no index is better left to stock, given the kernel's gather loops."""
     is_dense = isinstance(fitted.ring, Ring) and not any(x.loads_indices_in_loop for x in fitted.ring.accesses)

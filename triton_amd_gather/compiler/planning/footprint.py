@@ -6,10 +6,10 @@ import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from ..analysis.consumers import first_operands, is_elementwise, wave_bytes
+from ..analysis.consumers import first_operands, goes_through_lds, is_elementwise, wave_bytes
 from ..analysis.tracing import loaded_by
 from ..ir import Module, Op, Value, bit_width, pointee, shape_of
-from ..ir.encodings import BlockedEncoding, MatrixEncoding, OperandEncoding, encoding_of
+from ..ir.encodings import BlockedEncoding, encoding_of
 from ..ir.types import byte_size
 from ..ir.views import Constant, Dot, For, Load, Store, returns_early
 from ..targets import KIB, SIMDS
@@ -91,7 +91,7 @@ class LoopNeeds:
         self.is_plain_gemm = is_gemm and operands == loads and all(tile.engine.lane_bytes == 16 for tile in tiles)
         """Whether the loop loads just the two operands of its one dot, untransposed, whole and with no index."""
         self.is_transposed_gemm = is_gemm and any(op.name == "tt.trans" for op in needed)
-        exchanged = [op.operands[0] for op in needed if _goes_through_lds(op, loop, module)]
+        exchanged = [op.operands[0] for op in needed if goes_through_lds(op, loop, module)]
         reduces = len(self.dots) > 1 or any(op.name == "tt.reduce" for op in needed)
         sizes = [min(byte_size(x.type), _MOST_SCRATCH) for x in exchanged]
         self.scratch = max([_REDUCTION_BYTES if reduces else 0, *sizes])
@@ -130,11 +130,3 @@ class LoopNeeds:
         addresses = sum(math.ceil(tile.bytes / (tile.engine.lane_bytes * options.threads)) for tile in by_lanes)
         data = (held * read + 1.25 * staged / options.waves) / (4 * options.target.wave_size)
         return self._body + data + addresses + _TILE * max(len(self.tiles) - 2, 0)
-
-
-def _goes_through_lds(op: Op, loop: Op, module: Module) -> bool:
-    """Whether `op` moves a tile that the loop computes. From one matrix layout to another, that stays in registers."""
-    if op.name != "ttg.convert_layout" or loaded_by(op.operands[0]) or not loop.defines(op.operands[0]):
-        return False
-    layouts = (encoding_of(value, module) for value in (*op.operands, op.result))
-    return not all(isinstance(layout, MatrixEncoding | OperandEncoding) for layout in layouts)

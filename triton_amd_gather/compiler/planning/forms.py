@@ -4,16 +4,15 @@ import itertools
 from collections.abc import Collection, Iterator, Sequence
 
 from ..analysis.access import RowAccess
-from ..analysis.consumers import computation, first_operands, is_elementwise, only_rearranges
+from ..analysis.consumers import computation, first_operands, goes_through_lds, is_elementwise, only_rearranges
 from ..analysis.effects import orders_loads
+from ..analysis.later_loads import ADDRESSING
 from ..ir import Module, Op, Value, shape_of
 from ..ir.encodings import MatrixEncoding, OperandEncoding, encoding_of
 from ..ir.views import Constant, Dot
 from ..targets import SIMDS
 from .engine import CompileOptions
 from .plan import Form, Turn
-
-_ADDRESSING = ("tt.addptr", "tt.splat", "tt.broadcast", "tt.expand_dims", "tt.make_range", "scf.yield")
 
 
 def is_read_as_it_is(access: RowAccess) -> bool:
@@ -67,22 +66,33 @@ def ping_pong_slices(
         if op is dot.op or (keeps_bits and op.operands[0].op in own - {dot.op}):
             own.add(op)
         elif op in needed and op not in own:
-            is_local = op.name in _ADDRESSING or (is_elementwise(op) and not only_rearranges(op))
+            is_local = op.name in (*ADDRESSING, "scf.yield") or (is_elementwise(op) and not only_rearranges(op))
             if not is_local or any(x.op in own - {dot.op} for x in op.operands):
                 return 0
     return _most_slices(dot, module, options)
 
 
 def can_read_ahead(loop: Op, accesses: Sequence[RowAccess], module: Module, options: CompileOptions) -> bool:
-    """Whether the first dot reads LDS directly, and a second one or its own second half follows."""
-    dots = [Dot(op) for op in loop.body.ops if Dot.of(op)]
+    """Whether the loop has work that can hide the reads: a second dot, the first's other half, or its unpacking."""
+    dots, tiles = Dot.at_top(loop), {access.op for access in accesses}
     # On gfx9 the instructions that this adds take longer than the reads that it hides.
-    if not dots or not options.target.has_tdm or any(access.op.block is not loop.body for access in accesses):
+    if not dots or not options.target.has_tdm or any(op.block is not loop.body for op in tiles):
         return False
-    first, *later = dots
+    if _reads_directly(loop, accesses):
+        return len(dots) > 1 or is_halved(loop, accesses, module, options)
+    work = computation(dots[0].factors, loop.body.ops)
+    return len(dots) == 1 and not tiles.isdisjoint(work) and not any(goes_through_lds(op, loop, module) for op in work)
+
+
+def is_halved(loop: Op, accesses: Sequence[RowAccess], module: Module, options: CompileOptions) -> bool:
+    """Whether the loop's only dot is cut in two, so that just its first half is read ahead."""
+    first, *later = Dot.at_top(loop)
+    return not later and _reads_directly(loop, accesses) and _most_slices(first, module, options) > 1
+
+
+def _reads_directly(loop: Op, accesses: Sequence[RowAccess]) -> bool:
     operands = first_operands(loop, [access.op for access in accesses if is_read_as_it_is(access)])
-    is_direct = bool(operands) and operands == [x for x in _varying_factors(first) if loop.defines(x)]
-    return is_direct and (bool(later) or _most_slices(first, module, options) > 1)
+    return bool(operands) and operands == [x for x in _varying_factors(Dot.at_top(loop)[0]) if loop.defines(x)]
 
 
 def _varying_factors(dot: Dot) -> list[Value]:

@@ -26,6 +26,7 @@ def guards(parts: Sequence[Ring | InPlace], module: Module, options: CompileOpti
     may_leave = options.chooses and not options.recipe.insists and len(parts) == len(rings) == 1
     # Where no dot does the arithmetic, LLVM may fuse other products in stock's loop than in ours.
     may_leave = may_leave and any(Dot.inside(rings[0].loop))
+    may_leave = may_leave and not rings[0].early_loads  # They gain most where the loop is short.
     at_least = least_argument(rings[0].tracer.trips, 1) if may_leave else []
     found: dict[str, list[Any]] = {"disjoint": disjoint, "at_least": at_least, "equal": equal, "multiples": multiples}
     found["at_most"] = [(position, most) for position, arg in arguments.items() for most in hints(arg, AT_MOST)]

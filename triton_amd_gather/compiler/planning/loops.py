@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import cast
 
 from ...report import BY_RECIPE
@@ -17,6 +18,8 @@ from .copies import Candidate
 from .function import Function
 from .plan import Fitted, Ring
 from .rings import completed, fit_ring, vector_loads, with_vectors
+
+_EARLY = Refusal("it stays a plain load, which starts before the loop above it and so costs no wait; leave it so")
 
 
 def loop_of(op: Op) -> Op | None:
@@ -57,6 +60,9 @@ def plan_loop(function: Function, loop: Op, gathers: list[Op]) -> Ring | None:
         refusal = ring or function.too_large(sum(tile.bytes for tile in own))
         function.refusals |= {tile.access.op: refusal for tile in own}
         return None
+    if not function.verdicts.keys().isdisjoint(ring.early_loads):  # It is part of a relay.
+        ring = replace(ring, early_loads=())
+    function.refusals |= dict.fromkeys(ring.early_loads, _EARLY)
     offers = (function.candidate(op, tracer, ranks=(1, 2)) for op in vector_loads(ring))
     vectors = [offer for offer in offers if isinstance(offer, Candidate)]
     no_dma = refusals | {vector.access.op: vector.no_dma for vector in vectors}

@@ -79,6 +79,12 @@ class Ring:
     """Loads of one number, such as a block's scale, that are made an iteration ahead. Each comes with its bits."""
     first_reads: tuple[Value, ...] = ()
     """Operands that are read from LDS before the next copies are issued, which hides the latency of the reads."""
+    early_loads: tuple[Op, ...] = ()
+    """Loads after the loop, such as of a bias, that follow its first copies instead, with the ops that compute them."""
+    spare_registers: int = 0
+    """Further reads join them, the smallest first, as long as they take no more than these."""
+    is_halved: bool = False
+    """Whether its only dot is cut in two, so that only half of its operands are read ahead."""
 
     @property
     def loop(self) -> Op:

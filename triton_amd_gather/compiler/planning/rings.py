@@ -1,12 +1,15 @@
 """Plans one loop's ring: its form, and what else the loop can gain from it."""
 
 import contextlib
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from ..analysis.access import Refusal
 from ..analysis.consumers import computation, first_operands, still_needed, wave_bytes
 from ..analysis.full_tiles import find_full_tiles
+from ..analysis.later_loads import later_loads
+from ..analysis.sites import LOOPS
 from ..analysis.tracing import Tracer, UntraceableError
 from ..ir import Module, Op, Value, shape_of
 from ..ir.views import Dot, For, Load, returns_early
@@ -17,13 +20,15 @@ from . import default
 from .copies import Candidate, lay_out, most_in_flight
 from .engine import CompileOptions
 from .footprint import LoopNeeds, costs_no_workgroup, resident
-from .forms import can_read_ahead, find_turns, forms, is_read_as_it_is, ping_pong_slices
+from .forms import can_read_ahead, find_turns, forms, is_halved, is_read_as_it_is, ping_pong_slices
 from .guards import least_argument
 from .plan import Fitted, Form, Ring
 from .unmasked import mark_bounds, plan_unmasked
 
 _EARLY_VGPRS = 64
 """The largest operand that is read ahead of the copies."""
+_SPARE_VGPRS = 4, 32
+"""What the other reads may take on a full chip, and on an idle one."""
 
 
 def legal_rings(
@@ -78,7 +83,21 @@ def fit_ring(
     is_lean = not isinstance(chosen, Ring) or any(ring is chosen for ring in default.leanest(rings, needs))
     on_full_chip = other if recipe.chip == "idle" else chosen
     workgroups = default.room_beside(on_full_chip, needs) if isinstance(on_full_chip, Ring) else 0
+    if isinstance(chosen, Ring) and not chosen.form.slices and not _may_be_empty(tracer, module):
+        chosen = replace(chosen, early_loads=_early_loads(chosen, needs, module))
     return Fitted(chosen, is_shallow, not is_alike, is_lean, workgroups)
+
+
+def _early_loads(ring: Ring, needs: LoopNeeds, module: Module) -> tuple[Op, ...]:
+    """Those before the next loop, as registers allow. One that needs another would stall the loop's start."""
+    options, registers, taken, block = needs.options, 0.0, set[Op](), ring.loop.block.ops
+    following = block[block.index(ring.loop) + 1 :]
+    between = list(itertools.takewhile(lambda op: all(x.name not in LOOPS for x in (op, *op.nested())), following))
+    for load, ops in later_loads(ring.loop).items():
+        more = registers + wave_bytes(load.result, module, options.waves) / (4 * options.target.wave_size)
+        if load in between and not any(map(Load.of, ops[:-1])) and default.has_registers_for(more, ring, needs):
+            registers, taken = more, taken.union(ops)
+    return tuple(op for op in between if op in taken)
 
 
 def _as_staged(rings: Sequence[Ring], needs: LoopNeeds, stages: int) -> Ring:
@@ -114,9 +133,12 @@ def with_vectors(ring: Ring, vectors: Iterable[Candidate], options: CompileOptio
     return ring
 
 
+def _may_be_empty(tracer: Tracer, module: Module) -> bool:
+    """An argument seldom empties a loop, and a kernel that returns early mostly does so where it would be empty."""
+    return tracer.trips.low < 1 and not least_argument(tracer.trips, 1) and not returns_early(module)
+
+
 def completed(ring: Ring, module: Module, options: CompileOptions) -> Ring:
-    # An argument seldom empties a loop, and a kernel that returns early mostly does so where it would be empty.
-    has_work = least_argument(ring.tracer.trips, 1) or returns_early(module)
     full = find_full_tiles(ring.tracer, still_needed(ring.loop, ring.accesses))
     full = None if full and full.is_cheap and not options.target.has_tdm else full
     if full and (marked := mark_bounds(ring.copies, ring.tracer)):
@@ -125,8 +147,10 @@ def completed(ring: Ring, module: Module, options: CompileOptions) -> Ring:
         ring,
         unmasked=plan_unmasked(ring.copies, ring.tracer),
         full_tiles=full,
-        may_be_empty=ring.tracer.trips.low < 1 and not has_work,
+        may_be_empty=_may_be_empty(ring.tracer, module),
         scalars=tuple(_scalars(ring)),
+        is_halved=ring.form.reads_ahead and is_halved(ring.loop, ring.accesses, module, options),
+        spare_registers=_SPARE_VGPRS[options.recipe.chip == "idle"] * (options.waves <= SIMDS),
         first_reads=_first_reads(ring, module, options),
     )
 
@@ -147,8 +171,8 @@ def _first_reads(ring: Ring, module: Module, options: CompileOptions) -> tuple[V
     if options.waves > SIMDS:
         return ()
     tiles, body = [copy.access.op for copy in ring.copies if is_read_as_it_is(copy.access)], ring.loop.body.ops
-    operands, dot = first_operands(ring.loop, tiles), next(filter(Dot.of, body), None)
-    packed = set(computation(dot.operands, body) if dot else ()) - set(computation(operands, body))
+    operands, dot = first_operands(ring.loop, tiles), next(iter(Dot.at_top(ring.loop)), None)
+    packed = set(computation(dot.op.operands, body) if dot else ()) - set(computation(operands, body))
     operands += [tile.result for tile in tiles if tile in packed]
     sizes = (wave_bytes(operand, module, options.waves) for operand in operands)
     are_small = all(size <= _EARLY_VGPRS * 4 * options.target.wave_size for size in sizes)
