@@ -6,7 +6,7 @@ import pytest
 import torch
 import triton
 import triton.language as tl
-from support.lowered import ARCHS, assert_equal, row_numbers, whole_numbers
+from support.lowered import ARCHS, assert_equal, row_numbers, sampled, whole_numbers
 
 import triton_amd_gather as tag
 from triton_amd_gather.compiler.recipe import Recipe
@@ -91,3 +91,31 @@ def test_a_masked_load_of_one_float16_is_not_dropped(lower):
     tiles = table[index.long()].float().view(3, 32, 32)
     assert_equal(out, 3 * (tiles @ tiles * scales[:, None, None]).sum(0).expand(2, 32, 32))
     assert (tag.explain(compiled)[0].lowering != "stock") == lower
+
+
+@triton.jit
+def add_product(A, B, Index, Out, K, CLEARS: tl.constexpr):
+    r, acc = tl.arange(0, 32), tl.zeros((32, 32), tl.float32)
+    rows = tl.load(Index + r)[:, None]
+    for k in range(0, K, 32):
+        acc = tl.dot(tl.load(A + rows * K + k + r[None, :]), tl.load(B + (k + r[:, None]) * 32 + r[None, :]), acc)
+    if CLEARS:
+        tl.store(Out + r[:, None] * 32 + r[None, :], 0.0)
+        tl.debug_barrier()
+    tl.store(Out + rows * 32 + r[None, :], acc + tl.load(Out + rows * 32 + r[None, :]))
+
+
+@sampled("length, clears", [(32, False), (96, False), (96, True)])
+def test_a_load_after_the_loop_starts_before_it_unless_a_store_lies_between(arch, length, clears):
+    a, b, index = whole_numbers(32, length), whole_numbers(length, 32), torch.randperm(32).int()
+    out = torch.ones(32, 32)
+    with tag.simulate(arch) as sim:
+        compiled = add_product[(1,)](a, b, index, out, length, clears, gather_mode="auto")
+    assert_equal(out, a.float() @ b.float() + (not clears))
+    rows, summand, _ = tag.explain(compiled)
+    assert rows.lowering != "stock" and ("starts before the loop" in summand.reason) != clears
+    later = itertools.dropwhile(
+        lambda step: step.operation.kind != "matrix", sim.launches[0].traces[0].waves[0].steps()
+    )
+    loads = [step for step in later if step.operation.kind == "vmem" and not step.operation.stores]
+    assert length > 32 or not any(len(step.addresses) for step in loads)

@@ -464,7 +464,17 @@ class _Writer:
         if spec.use == "sum":
             return [f"tl.store({out} + tl.arange(0, {self.shape[1]}), acc)"]
         last = {"previous": self.use()[:1], "softmax": ["acc += total[:, None]"]}
-        return last.get(spec.use, []) + self.stores(out)
+        return last.get(spec.use, []) + self.bias() + self.stores(out)
+
+    def bias(self):
+        """The table's is the row that a clobber writes."""
+        each = f"tl.arange(0, {self.result_shape()[1]})"
+        load = {
+            "vector": f"Scale + {each}, mask={each} < n, other=1.0",
+            "gathered": f"Scale + tl.load(WIdx + {each}) % 16",
+            "of the table": f"T + first + tl.cast({self.stride}, tl.int64) * 2 + {each} % 16",
+        }.get(self.spec.bias)
+        return [f"acc += tl.load({load}).to(tl.float32).to(acc.dtype)[None, :]"] if load else []
 
     def stores(self, out):
         spec, shape = self.spec, self.result_shape()

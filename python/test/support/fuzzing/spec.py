@@ -91,6 +91,7 @@ class Spec:
     queries: str = one_of("all", "masked", "masked but stored")  # of a softmax
     sharp: bool = one_of(False, True)  # Scores so far apart that some weights are denormal.
     seed: int = one_of(*range(64))
+    bias: str = one_of("none", "vector", "gathered", "of the table", usually=4)  # loaded after a dot's loop
 
     def __repr__(self):
         changed = (f.name for f in fields(self) if getattr(self, f.name) != f.default)
@@ -147,7 +148,7 @@ _RULES = [
     (lambda s: s.around == "nested twice" and s.loop == "staged", dict(loop="count")),
     (lambda s: s.ring == "turns", dict(engine="registers", pieces=2, branch="none")),
     (lambda s: s.ring == "turns" and s.use not in DOTS, dict(use="softmax")),
-    (lambda s: s.ring == "ahead", dict(arch="gfx1250", engine="any", convert="none", branch="none", other="0")),
+    (lambda s: s.ring == "ahead", dict(arch="gfx1250", engine="any", branch="none", other="0")),
     (lambda s: s.ring == "ahead" and s.use not in DOTS, dict(use="softmax")),
     (lambda s: s.ring == "ahead" and s.dtype not in ("bfloat16", "float32", "int8", *FP8), dict(dtype="float16")),
     (lambda s: s.ring.endswith("ping-pong"), _ONE_DOT),
@@ -225,5 +226,6 @@ _RULES = [
     (lambda s: s.use not in (*DOTS, "sum") or (s.dtype == "int8" and s.convert == "none"), dict(rough=False)),
     (lambda s: s.arch == "gfx1250" and (s.described or s.partner == "descriptor"), dict(rough=False)),  # see _reference
     (lambda s: s.use != "softmax" or not s.rough, dict(queries="all", sharp=False)),
+    (lambda s: s.use not in DOTS, dict(bias="none")),
     (lambda s: s.queries != "all", dict(epilogue="dense")),
 ]
