@@ -61,10 +61,14 @@ def are_small(tiles: Sequence[Candidate], options: CompileOptions) -> bool:
     return is_open and all(t.feeds_dot and not t.engine.is_dma and t.engine.lane_bytes <= widest < 16 for t in tiles)
 
 
+def has_lone_waves(options: CompileOptions) -> bool:
+    """Whether each wave has a SIMD to itself, so that no other hides its reads of LDS."""
+    return options.recipe.chip == "idle" and options.waves <= SIMDS
+
+
 def choose_ring(rings: Sequence[Ring], needs: LoopNeeds, options: CompileOptions) -> Ring:
     """On a full chip, keep as many workgroups as the registers allow. Then keep memory busy, in the simplest form."""
-    is_lone_wave = options.recipe.chip == "idle" and options.waves <= SIMDS  # Any other would hide its reads of LDS.
-    rings = [ring for ring in rings if is_lone_wave or not ring.form.reads_ahead] or rings
+    rings = [ring for ring in rings if has_lone_waves(options) or not ring.form.reads_ahead] or rings
     least = min(_conflicts(ring, needs) for ring in rings)
     rings = [ring for ring in rings if _conflicts(ring, needs) == least]
     rings = leanest(rings, needs) if options.is_cramped else [r for r in rings if not _is_crammed(r, needs)] or rings

@@ -71,7 +71,8 @@ def ping_pong_slices(
             if not is_local or any(x.op in own - {dot.op} for x in op.operands):
                 return 0
     along_k = _most_slices(dot, module, options)
-    return max(along_k, _most_row_slices(dot, module)) if along_k == 1 else along_k
+    # gfx1250 does better with a whole dot in each turn.
+    return max(_most_row_slices(dot, module), 1) if along_k == 1 and not options.target.has_tdm else along_k
 
 
 def is_cut_by_rows(loop: Op, count: int, module: Module, options: CompileOptions) -> bool:

@@ -27,8 +27,8 @@ from .unmasked import mark_bounds, plan_unmasked
 
 _EARLY_VGPRS = 64
 """The largest operand that is read ahead of the copies."""
-_SPARE_VGPRS = 4, 32
-"""What the other reads may take on a full chip, and on an idle one."""
+_SPARE_VGPRS = 32
+"""What the other reads may take, where no other wave would hide them."""
 
 
 def legal_rings(
@@ -151,7 +151,7 @@ def completed(ring: Ring, module: Module, options: CompileOptions) -> Ring:
         scalars=tuple(_scalars(ring)),
         is_cut_by_rows=is_cut_by_rows(ring.loop, ring.form.slices, module, options),
         is_halved=ring.form.reads_ahead and is_halved(ring.loop, ring.accesses, module, options),
-        spare_registers=_SPARE_VGPRS[options.recipe.chip == "idle"] * (options.waves <= SIMDS),
+        spare_registers=_SPARE_VGPRS * default.has_lone_waves(options),
         first_reads=_first_reads(ring, module, options),
     )
 

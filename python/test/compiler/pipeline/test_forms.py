@@ -73,7 +73,7 @@ def short_steps(A, B, Rows, Out, K):
     tl.store(Out + m[:, None] * 128 + m[None, :], acc)
 
 
-@pytest.mark.archs("gfx950", "gfx1250")
+@pytest.mark.archs("gfx950")
 def test_a_dot_with_one_instruction_along_k_is_cut_by_rows(gpu):
     torch.manual_seed(0)
     given, (stock, ours) = (*torch.randn(2, 128, 192).half(), torch.randperm(128).int()), torch.zeros(2, 128, 128)
@@ -81,7 +81,7 @@ def test_a_dot_with_one_instruction_along_k_is_cut_by_rows(gpu):
     launch(stock, gather_mode="off")
     kernel = launch(ours, gather_mode="auto", gather_recipe=str(Recipe(form="early ping-pong")))
     assert torch.equal(ours, stock) and "amdg.concat" in kernel.asm["ttgir"]
-    assert gpu.sim.launches[-1].loop.by_opcode["s_setprio"] == 4
+    assert gpu.sim.launches[-1].loop.by_opcode["s_setprio"] == 8  # Two for each of four parts.
 
 
 @triton.jit
