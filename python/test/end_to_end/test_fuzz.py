@@ -94,6 +94,9 @@ RARE = {
     "a product that stock's binary never fuses": Spec(
         arch="gfx90a", stages=1, use="softmax", columns=64, walk="rows", row_mask="bound", rough=True, seed=57
     ),
+    "a product that passes through a sum of one term": Spec(
+        use="sum", rows=1, pieces=2, widened=True, table="over 4 GiB", column_mask="bound", rough=True
+    ),
     "branches that differ only in a descriptor": Spec(
         use="hash", rows=4, widened=True, table="over 4 GiB", column_mask="shrinking"
     ),

@@ -4,7 +4,7 @@ import functools
 import math
 from collections.abc import Iterable
 
-from ..ir import Module, Op, Value
+from ..ir import Module, Op, Value, shape_of
 from ..ir.views import Constant, Dot, kernel_of
 from .tracing import before_conversions
 
@@ -67,7 +67,7 @@ def behind(values: Iterable[Value]) -> set[Op]:
         if (op := stack.pop().op) and op not in found:
             found.add(op)
             arms = [block.ops[-1] for region in op.regions for block in region] if op.name == "scf.if" else []
-            stack += op.operands if op.name in _PASSING else [x for end in arms for x in end.operands]
+            stack += op.operands if op.name in _PASSING or _sums_one(op) else [x for end in arms for x in end.operands]
     return found
 
 
@@ -79,9 +79,14 @@ def product_in(value: Value) -> Op | None:
 def way_from_product(value: Value) -> list[Op]:
     """That multiplication, and the ops that move its result to `value`. Empty if there is none."""
     way: list[Op] = []
-    while value.op and value.op.name in (*_SHAPING, *EXCHANGING) and value.op.operands:
+    while value.op and (value.op.name in (*_SHAPING, *EXCHANGING) or _sums_one(value.op)) and value.op.operands:
         way, value = [value.op, *way], value.op.operands[0]
     return [value.op, *way] if value.op and value.op.name == "arith.mulf" else []
+
+
+def _sums_one(op: Op) -> bool:
+    """Whether `op` reduces along an axis of one element, and so only changes a shape."""
+    return op.name == "tt.reduce" and len(op.operands) == 1 == shape_of(op.operands[0].type)[op.integer("axis")]
 
 
 def loops_with_dots(module: Module) -> int:

@@ -1,7 +1,7 @@
 """Ways to keep LLVM from fusing a product into a sum."""
 
 from .builder import Builder
-from .core import Op, Value
+from .core import Value
 from .syntax import quote
 from .types import element_type, shape_of
 
@@ -19,9 +19,11 @@ def external(builder: Builder, function: str, value: Value) -> Value:
     return builder.value("tt.extern_elementwise", [value], value.type, **names, pure="true")
 
 
-def rounded(builder: Builder, product: Op, before: Builder) -> Value:
-    """A float32 product plus a zero that LLVM cannot see, which costs no more. `before` builds ahead of the loop."""
-    type, zero = product.result.type, hidden(before, before.constant(1 << 31, "f32"), "s")
+def unfused(builder: Builder, value: Value, before: Builder) -> Value:
+    """A float32 product gets a zero added that LLVM cannot see, at no cost. `before` builds ahead of the loop."""
+    if not (product := value.op) or product.name != "arith.mulf" or element_type(value.type) != "f32":
+        return fenced(builder, value, differs_by_lane=False)
+    type, zero = value.type, hidden(before, before.constant(1 << 31, "f32"), "s")
     zeros = before.value("tt.splat", [zero], type) if shape_of(type) else zero
     return builder.value("math.fma", [*product.operands, zeros], type)
 

@@ -9,7 +9,7 @@ from ..analysis.observability import unseen_unless
 from ..analysis.reductions import behind, is_sum
 from ..analysis.tracing import Tracer
 from ..ir import Builder, Op, Value, element_type, shape_of
-from ..ir.fences import fenced, rounded
+from ..ir.fences import unfused
 from ..ir.views import Constant, For
 
 
@@ -30,10 +30,8 @@ def round_masked_products(loop: Op) -> bool:
     for op in selects:
         builder = Builder(op.loc)
         for place, arm in enumerate(op.operands[1:], 1):
-            if arm.op and arm.op.name == "arith.mulf" and loop.defines(arm) and element_type(arm.type) == "f32":
-                op.operands[place] = rounded(builder, arm.op, before)
-            elif _may_be_a_product(arm, loop):
-                op.operands[place] = fenced(builder, arm, differs_by_lane=False)
+            if _may_be_a_product(arm, loop):
+                op.operands[place] = unfused(builder, arm, before)
         op.replace_with([*builder.ops, op])
     loop.replace_with([*before.ops, loop])
     return bool(selects)

@@ -3,12 +3,12 @@
 Left to itself, LLVM would choose otherwise in ours, and differently in each of a kernel's binaries.
 """
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 
 from ..analysis.access import Refusal
-from ..analysis.reductions import behind, product_in
+from ..analysis.reductions import behind, way_from_product
 from ..ir import Builder, Module, Op, Value, element_type, shape_of
-from ..ir.fences import fenced, rounded
+from ..ir.fences import fenced, unfused
 from ..ir.locations import named, names, on_line
 
 Opcodes = Mapping[int, set[str]]
@@ -17,7 +17,6 @@ Opcodes = Mapping[int, set[str]]
 _NAME = "amd_gather.term."
 _SUMS = ("arith.addf", "arith.subf")
 _FUSED = ("f16", "f32", "f64")
-_SPREADING = ("tt.broadcast", "tt.expand_dims", "tt.splat")
 _STEADY = ("tanh", "erf", "sin", "cos", "exp", "exp2", "log", "log2", "sqrt", "rsqrt")
 """Common functions of the math library whose bits are the same however their elements are paired."""
 _EXACT = ("floor", "ceil", "trunc", "rint", "round", "fabs", "isnan", "isinf", "isfinite")
@@ -39,7 +38,7 @@ def follow_stock(
     loop: Op, module: Module, in_stock: Callable[[], Opcodes], shapes: Collection[tuple[int, ...]] | None = None
 ) -> tuple[bool, Refusal | None]:
     """Say whether the loop has a sum of a product, and why one keeps other bits. `shapes` limits the sums to those."""
-    to_round, has_any, refusal = dict[Op, None](), False, None
+    before, has_any, refusal = Builder(loop.loc), False, None
 
     def has(op: Op, *words: str) -> bool:
         number = number_of(op, module)
@@ -51,24 +50,24 @@ def follow_stock(
         is_wanted = shapes is None or shape_of(op.result.type) in shapes
         if not terms or element_type(op.result.type) not in _FUSED or not is_wanted:
             continue
-        chains = {n: chain for n in terms if (chain := _product(op.operands[n], op))}
+        chains = {n: chain for n in terms if (chain := way_from_product(op.operands[n]))}
         is_fused, is_rounded = has(op, "_fma", "_mad", "_mac"), has(op, "_add_f", "_sub_f", "_subrev_f")
         # Of two products, the one that is fused has no instruction of its own.
         places = [n for n, found in terms.items() if len(terms) == 1 or not any(has(x, "_mul_f") for x in found)]
-        if is_fused and (is_rounded or not any(product_in(op.operands[n]) for n in places)):
+        if is_fused and (is_rounded or chains.keys().isdisjoint(places)):
             refusal = Refusal(
                 f"stock's binary rounds only some of the products in the sum{on_line(module, op)}, which ours cannot "
                 "repeat bit for bit; write that sum with tl.fma, set TRITON_DEFAULT_FP_FUSION=0, or use the mode `fast`"
             )
-        if is_rounded and not is_fused:
-            to_round |= dict.fromkeys(chain[0] for chain in chains.values())
-        elif chains:
+        if is_fused and chains:
             place = next(n for n in (*places, *chains) if n in chains)
             _fuse(op, place, chains[place])
+        elif direct := [n for n, chain in chains.items() if len(chain) == 1 and not is_rounded]:  # Stock does not say.
+            _fuse(op, direct[0], chains[direct[0]])
+        else:
+            for place, chain in chains.items():
+                _round(op, place, chain, before)
         has_any |= bool(chains)
-    before = Builder(loop.loc)
-    for product in to_round:
-        _round(product, before)
     loop.replace_with([*before.ops, loop])
     return has_any, refusal
 
@@ -77,18 +76,16 @@ def _products_behind(term: Value, loop: Op) -> list[Op]:
     return [op for op in behind([term]) if op.name == "arith.mulf" and loop.defines(op.result)]
 
 
-def _product(term: Value, sum: Op) -> list[Op]:
-    """The multiplication in the sum's own block that gives `term`, and the ops that spread it out. Or nothing."""
-    if term.op is None or term.block is not sum.block:
-        return []
-    inner = _product(term.op.operands[0], sum) if term.op.name in _SPREADING else []
-    return [*inner, term.op] if inner or term.op.name == "arith.mulf" else []
+def _moved(builder: Builder, value: Value, moves: Iterable[Op]) -> Value:
+    for move in moves:
+        value = builder.block.append(move.clone({move.operands[0]: value})).result
+    return value
 
 
 def _fuse(sum: Op, place: int, chain: list[Op]) -> None:
-    builder, type, operands = Builder(sum.loc), sum.result.type, list(chain[0].operands)
-    for spreading in chain[1:]:
-        operands = [builder.block.append(spreading.clone({spreading.operands[0]: x})).result for x in operands]
+    builder, type, (product, *moves) = Builder(sum.loc), sum.result.type, chain
+    ways = moves, [move for move in moves if move.name != "arith.negf"]
+    operands = [_moved(builder, x, way) for x, way in zip(product.operands, ways, strict=True)]
     operands.append(sum.operands[1 - place])
     if sum.name == "arith.subf":
         subtracted = 0 if place else 2
@@ -96,12 +93,10 @@ def _fuse(sum: Op, place: int, chain: list[Op]) -> None:
     builder.replace(sum, builder.value("math.fma", operands, type))
 
 
-def _round(product: Op, before: Builder) -> None:
-    builder = Builder(product.loc)
-    if element_type(product.result.type) == "f32":
-        builder.replace(product, rounded(builder, product, before))
-    else:
-        builder.replace(product, fenced(builder, builder.block.append(product.clone({})).result, differs_by_lane=False))
+def _round(sum: Op, place: int, chain: list[Op], before: Builder) -> None:
+    builder, (product, *moves) = Builder(sum.loc), chain
+    sum.operands[place] = _moved(builder, unfused(builder, product.result, before), moves)
+    sum.replace_with([*builder.ops, sum])
 
 
 def isolate_functions(loop: Op) -> bool:

@@ -1,12 +1,11 @@
 // RUN: AUTO: gfx950 auto name_arithmetic multiply_adds
-// Of two products the first is fused, unless stock's binary shows otherwise. One that is spread out is fused after that.
+// The result is unused, so stock's binary says nothing. Of two products the first is then fused, and a spread one rounded.
 // AUTO: %[[X:.*]] = tt.load {{.*}}ptr<f32>
 // AUTO: %[[FADED:.*]] = arith.mulf %[[ACC:arg.*]], %[[ACC]]
 // AUTO: %[[SUM:.*]] = math.fma %[[X]], %[[X]], %[[FADED]]
-// AUTO: %[[SCALE:.*]] = tt.splat %arg2
-// AUTO: %[[OTHER:.*]] = tt.splat %arg2
-// AUTO: %[[MINUS:.*]] = arith.negf %[[SCALE]]
-// AUTO: math.fma %[[MINUS]], %[[OTHER]], %[[SUM]]
+// AUTO: %[[ROUNDED:.*]] = math.fma %arg2, %arg2
+// AUTO: %[[SPREAD:.*]] = tt.splat %[[ROUNDED]]
+// AUTO: arith.subf %[[SUM]], %[[SPREAD]]
 tt.func public @sums(%table: tensor<64x16x!tt.ptr<f32>>, %index: tensor<64x16x!tt.ptr<i32>>, %scale: f32, %n: i32) {
   %zero = arith.constant 0 : i32
   %one = arith.constant 1 : i32
