@@ -4,7 +4,7 @@ from collections.abc import Callable
 from enum import Flag, auto
 
 from ..compat.triton import dumps
-from . import steps
+from . import llvm_steps, steps
 from .ir.views import kernel_of
 from .kernel import Kernel
 
@@ -68,9 +68,9 @@ STEPS: tuple[tuple[Leg, Callable[[Kernel], bool | None]], ...] = (
     (Leg.LOWER, steps.lds_addresses),  # our code learns where Triton's buffers are
     (Leg.STOCK, steps.stock_ttgir),  # all of make_ttgir
     (Leg.LOWER | Leg.STOCK, steps.tile_scatters),  # tl.scatter on a tile becomes LDS atomics
-    (Leg.MEASURE, steps.stock_llir),
-    (Leg.MEASURE, steps.stock_amdgcn),  # and in a kernel of ours, the chip's errata are mended
-    (Leg.MEASURE, steps.fewer_registers),  # once more, if a few registers keep another workgroup off the unit
+    (Leg.MEASURE, llvm_steps.stock_llir),
+    (Leg.MEASURE, llvm_steps.stock_amdgcn),  # and in a kernel of ours, the chip's errata are mended
+    (Leg.MEASURE, llvm_steps.fewer_registers),  # once more, if a few registers keep another workgroup off the unit
 )
 
 

@@ -1,15 +1,15 @@
-"""Each step of `passes.py`, as a function of the kernel. One that returns False ends the kernel's way."""
+"""Each step of `passes.py` on MLIR, as a function of the kernel. One that returns False ends the kernel's way."""
 
 import functools
 from collections.abc import Collection, Iterable
 from dataclasses import replace
 
 from ..compat.mode_names import SEEKING
-from ..compat.triton import llvm_faults, stock_passes
+from ..compat.triton import stock_passes
 from ..compat.triton.launch_options import as_under_off
 from ..compat.triton.stock_passes import Part
 from ..report import SITE_MARK
-from . import errata, stock_arithmetic
+from . import stock_arithmetic
 from .analysis.nests import is_page_walk
 from .analysis.reductions import loops_with_dots
 from .analysis.sites import LOOPS, Sites, is_scatter
@@ -32,8 +32,8 @@ from .pipeline.restaging import restage
 from .pipeline.ring import build_ring
 from .pipeline.roundings import round_operands
 from .pipeline.scalars import share_scalars
-from .planning import default, planner
-from .planning.footprint import costs_no_workgroup, resident
+from .planning import planner
+from .planning.footprint import costs_no_workgroup
 from .planning.guards import guards
 from .planning.plan import Ring
 from .prepare import marks, masks, products, sum_order
@@ -50,7 +50,7 @@ from .prepare.skips import list_iterations
 from .prepare.waves import repeated_dots, set_layout
 from .split.kernels import make_merge, make_part
 from .split.plan import Split, describe, plan_split
-from .targets import SIMDS, target_of
+from .targets import target_of
 
 
 def place_marks(kernel: Kernel) -> None:
@@ -398,47 +398,6 @@ def tile_scatters(kernel: Kernel) -> None:
     """They go last, into the LDS that everything else leaves free."""
     if kernel.mode != "off" and kernel.program.mentions(tile_scatter.PREFIX):
         kernel.tile_sites = tile_scatter.lower_tile_scatters(kernel.program.edit(), kernel.triton_options.arch)
-
-
-def stock_llir(kernel: Kernel) -> None:
-    metadata = dict(kernel.metadata)
-    llir = kernel.backend.make_llir(kernel.program.copy().native(), metadata, kernel.triton_options)
-    if kernel.is_ours:
-        llir = llvm_faults.with_whole_swaps(stock_passes.with_harmless_constants(llir))
-    if kernel.sites and kernel.options.target.has_tdm:  # Also in a binary that is left to stock, as all must agree.
-        llir = llvm_faults.with_halves_by_lane(llir)
-    # Stock takes `waves_per_eu` for the most waves too. Without it, LLVM cannot see Triton's LDS, and would repeat work
-    # in a loop that shares a dot, to make room for waves that LDS keeps out.
-    if (kernel.planned and kernel.options.chooses) if kernel.triton_options.waves_per_eu else kernel.shared_dots:
-        llir = stock_passes.with_waves(llir, *_waves_between(1, metadata["shared"], kernel))
-    kernel.outputs["llir"] = llir, metadata
-
-
-def stock_amdgcn(kernel: Kernel) -> None:
-    llir, metadata = kernel.outputs["llir"][0], dict(kernel.outputs["llir"][1])
-    make_amdgcn = errata.mending(kernel.backend.make_amdgcn) if kernel.is_ours else kernel.backend.make_amdgcn
-    kernel.outputs["amdgcn"] = make_amdgcn(llir, metadata, kernel.triton_options), metadata
-
-
-def fewer_registers(kernel: Kernel) -> None:
-    if not kernel.planned:
-        return
-    reach = {is_idle: default.within_reach(kernel.footprint, kernel.options, is_idle) for is_idle in (False, True)}
-    kernel.is_fitted_by_size = reach[False] != reach[True]
-    if workgroups := reach[kernel.options.recipe.chip == "idle"]:
-        (llir, metadata), roomy = kernel.outputs["llir"], dict(kernel.outputs)
-        waves = _waves_between(workgroups, metadata["shared"], kernel)
-        kernel.outputs["llir"] = stock_passes.with_waves(llir, *waves), metadata
-        stock_amdgcn(kernel)
-        if kernel.footprint.reloads > default.FEW_RELOADS:
-            kernel.outputs = roomy
-
-
-def _waves_between(workgroups: int, lds_bytes: int, kernel: Kernel) -> tuple[int, int]:
-    """The waves on a SIMD with so many `workgroups` on its unit, and with as many as LDS allows."""
-    most = max(resident(lds_bytes, 0, kernel.options), 1)
-    fewest, most = (max(-(-n * kernel.options.waves // SIMDS), kernel.options.waves_per_eu) for n in (workgroups, most))
-    return fewest, most
 
 
 def _make_ttgir(kernel: Kernel, *parts: Part) -> None:

@@ -20,7 +20,9 @@ def is_read_as_it_is(access: RowAccess) -> bool:
     return not access.fills_afterwards and access.repeats == (1, 1)
 
 
-def forms(loop: Op, accesses: Sequence[RowAccess], farthest: int, slices: int, has_turns: bool) -> Iterator[Form]:
+def forms(
+    loop: Op, accesses: Sequence[RowAccess], farthest: int, slices: int, has_turns: bool, may_read_ahead: bool
+) -> Iterator[Form]:
     """All that issue at most `farthest` tiles ahead, the simplest first."""
     can_refill_early = all(access.op.block is loop.body for access in accesses)
     for depth in range(1, farthest + 2):
@@ -33,6 +35,8 @@ def forms(loop: Op, accesses: Sequence[RowAccess], farthest: int, slices: int, h
             yield from (Form(depth, refills_early=True, slices=count) for count in (2, 4) if count <= slices)
     if has_turns:
         yield Form(1, takes_turns=True)
+    if may_read_ahead:
+        yield from (Form(depth, reads_ahead=True) for depth in range(3, farthest + 2))
 
 
 def find_turns(loop: Op, accesses: Sequence[RowAccess]) -> tuple[Turn, ...]:

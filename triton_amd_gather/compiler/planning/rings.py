@@ -41,12 +41,10 @@ def legal_rings(
     accesses = [tile.access for tile in tiles]
     # A tile waits for its turn in registers.
     turns = () if any(tile.engine.is_dma for tile in tiles) else find_turns(loop, accesses)
-    offered = [*forms(loop, accesses, farthest, slices, bool(turns))]
-    if (options.chooses or recipe.form) and can_read_ahead(loop, accesses, module, options):
-        offered += (Form(depth, reads_ahead=True) for depth in range(3, farthest + 2))
+    may_read_ahead = bool(options.chooses or recipe.form) and can_read_ahead(loop, accesses, module, options)
     rings = [
         Ring(tracer, copies, form, tracer.effects.written_before(loop), is_padded, turns if form.takes_turns else ())
-        for form in offered
+        for form in forms(loop, accesses, farthest, slices, bool(turns), may_read_ahead)
         for is_padded, copies in layouts.items()
     ]
     rings = [ring for ring in rings if ring.lds_bytes <= budget]
