@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -88,14 +89,14 @@ class Assembly:
                 at += 1
         return {self.instructions[at]: facts for at, facts in before.items()}
 
-    def opcodes_by_source_line(self) -> dict[int, set[str]]:
-        found: dict[int, set[str]] = {}
+    def opcodes_by_source_line(self) -> dict[int, Counter[str]]:
+        found: dict[int, Counter[str]] = {}
         opcodes, source_line = {instruction.line: instruction.opcode for instruction in self.instructions}, 0
         for number, line in enumerate(self._lines):
             if line.startswith("\t.loc\t"):
                 source_line = int(line.split()[2])
             elif number in opcodes:
-                found.setdefault(source_line, set()).add(opcodes[number])
+                found.setdefault(source_line, Counter())[opcodes[number]] += 1
         return found
 
     def edited(self, replacements: Mapping[Instruction, Sequence[str]]) -> str:

@@ -76,6 +76,8 @@ class _Candidates:
         """The verdicts of the latest plan."""
         self.loops: list[Fitted] = []
         """What the plans found for each loop that has a legal ring."""
+        self.cannot_follow = False
+        """Whether only stock's own binary has stock's bits."""
         self.was_compared = False
         """Whether ours lost to stock's by what it takes, which depends on the size class too."""
 
@@ -118,7 +120,7 @@ class _Candidates:
     def fallback(self) -> Kernel:
         """Stock's candidate. If another binary of this kernel may be ours, this one must add up as that one does."""
         try:
-            if self.prepared and self.prepared.cannot_follow and self.prepared.as_stocks:
+            if self.cannot_follow and self.prepared and self.prepared.as_stocks:
                 self.source.program, self.source.with_descriptors = self.prepared.as_stocks.copy(), None
             elif self.prepared and self.changes_bits(self.prepared):
                 kernel = self.source.fork(only_defers=True, sites=self.sites)
@@ -164,7 +166,7 @@ class _Candidates:
                 if not run(kernel, Leg.LOWER | Leg.MEASURE):
                     break
             finally:
-                self.sites = kernel.sites
+                self.sites, self.cannot_follow = kernel.sites, kernel.cannot_follow is not None
                 self.loops += kernel.loops
             if kernel.footprint.lds_bytes <= lds_bytes:
                 return kernel

@@ -1,11 +1,25 @@
 """The last steps of `passes.py`, which take a kernel through LLVM and so find out what it needs of a compute unit."""
 
+import functools
+
 from ..compat.triton import llvm_faults, stock_passes
-from . import errata
+from . import arithmetic, errata
 from .kernel import Kernel
 from .planning import default
 from .planning.footprint import resident
+from .prepare import products
+from .prepare.marks import withdrawn
 from .targets import SIMDS
+
+
+def same_sums(kernel: Kernel) -> bool:
+    if kernel.planned and kernel.as_stocks:
+        module, in_stock = kernel.program.read(), functools.cache(lambda: arithmetic.in_stock(kernel))
+        sums = products.left_to_llvm(module, in_stock)
+        if refusal := sums and products.compare_with_stock(sums, module, arithmetic.in_ours(kernel), in_stock()):
+            kernel.cannot_follow, kernel.sites = refusal, withdrawn(kernel.sites, refusal.reason)
+            return False
+    return True
 
 
 def stock_llir(kernel: Kernel) -> None:

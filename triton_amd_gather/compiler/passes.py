@@ -68,6 +68,7 @@ STEPS: tuple[tuple[Leg, Callable[[Kernel], bool | None]], ...] = (
     (Leg.LOWER, steps.lds_addresses),  # our code learns where Triton's buffers are
     (Leg.STOCK, steps.stock_ttgir),  # all of make_ttgir
     (Leg.LOWER | Leg.STOCK, steps.tile_scatters),  # tl.scatter on a tile becomes LDS atomics
+    (Leg.MEASURE, llvm_steps.same_sums),  # ends here if LLVM fuses other products than in stock's binary
     (Leg.MEASURE, llvm_steps.stock_llir),
     (Leg.MEASURE, llvm_steps.stock_amdgcn),  # and in a kernel of ours, the chip's errata are mended
     (Leg.MEASURE, llvm_steps.fewer_registers),  # once more, if a few registers keep another workgroup off the unit

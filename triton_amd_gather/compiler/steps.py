@@ -1,15 +1,14 @@
 """Each step of `passes.py` on MLIR, as a function of the kernel. One that returns False ends the kernel's way."""
 
 import functools
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
 from ..compat.mode_names import SEEKING
 from ..compat.triton import stock_passes
-from ..compat.triton.launch_options import as_under_off
 from ..compat.triton.stock_passes import Part
 from ..report import SITE_MARK
-from . import stock_arithmetic
+from . import arithmetic
 from .analysis.nests import is_page_walk
 from .analysis.reductions import loops_with_dots
 from .analysis.sites import LOOPS, Sites, is_scatter
@@ -124,6 +123,7 @@ def name_arithmetic(kernel: Kernel) -> None:
         return
     if kernel.as_written and kernel.is_unrolled:  # Stock's copies of the loop get the names of our one.
         kernel.as_written = kernel.as_written.copy()
+        stock_passes.inline(kernel.as_written.native())
         products.name_arithmetic(kernel.as_written.edit())
         kernel.program = kernel.as_written.copy()
         stock_ttir(kernel)
@@ -215,7 +215,7 @@ def share_dots(kernel: Kernel) -> None:
             dots = repeated_dots(loop, module)
             shapes = {shape_of(dot.result.type) for dot in dots}
             # Their layout is about to change, which may put an exchange between a product and its sum.
-            _follow_stock(kernel, loop, shapes)
+            _follow_stock(kernel, [loop], shapes)
             # Triton removes a loop whose bound is 1. That must not change which sums another loop defers.
             if shapes and loops_with_dots((kernel.as_written or kernel.program).read()) == 1:
                 kernel.defers_sums |= keep_sums_in_lanes(loop, shapes, kernel.options.threads, module)
@@ -231,28 +231,21 @@ def stock_layouts(kernel: Kernel) -> None:
 
 def multiply_adds(kernel: Kernel) -> None:
     if kernel.triton_options.enable_fp_fusion and kernel.program.mentions("arith.mulf", "__ocml_", "math.exp"):
-        module = kernel.program.edit()
-        for loop in _loops_with_gathers(kernel, module):
+        loops = _loops_with_gathers(kernel, kernel.program.edit())
+        _follow_stock(kernel, loops)
+        for loop in loops:
             has_exponential = any(op.name == "math.exp" for op in loop.nested())
             kernel.fuses_products |= has_exponential and stock_passes.fuses_into_exponentials()
-            kernel.fuses_products |= products.isolate_functions(loop)
-            _follow_stock(kernel, loop)
-            kernel.fuses_products |= masks.round_masked_products(loop)
+            kernel.fuses_products |= products.isolate_functions(loop) | masks.round_masked_products(loop)
 
 
-def _follow_stock(kernel: Kernel, loop: Op, shapes: Collection[tuple[int, ...]] | None = None) -> None:
-    @functools.cache
-    def in_stock() -> products.Opcodes:
-        if not kernel.as_stocks or kernel.triton_options.gather_role:  # A split launch has bits of its own.
-            return {}
-        waves = kernel.metadata.get("gather_launched_warps", kernel.options.waves)
-        options = as_under_off(kernel.triton_options, num_warps=waves)
-        return stock_arithmetic.opcodes(kernel.as_stocks, kernel.backend, options)
-
-    has_any, refusal = products.follow_stock(loop, kernel.program.edit(), in_stock, shapes)
-    kernel.fuses_products |= has_any
-    if refusal and kernel.mode != "fast":
-        kernel.cannot_follow = refusal
+def _follow_stock(kernel: Kernel, loops: Sequence[Op], shapes: Collection[tuple[int, ...]] | None = None) -> None:
+    module, in_stock = kernel.program.edit(), functools.cache(lambda: arithmetic.in_stock(kernel))
+    for function in module.functions() if loops and kernel.as_stocks else ():
+        has_any, refusal = products.follow_stock(function, loops, module, in_stock, shapes)
+        kernel.fuses_products |= has_any
+        if refusal and kernel.mode != "fast":
+            kernel.cannot_follow = refusal
 
 
 def row_masks(kernel: Kernel) -> None:

@@ -4,7 +4,7 @@ import pytest
 import torch
 import triton
 import triton.language as tl
-from support.lowered import assert_moved, on, sampled
+from support.lowered import assert_declined, assert_moved, on, sampled
 
 import triton_amd_gather as tag
 from triton_amd_gather.compiler.recipe import Recipe
@@ -167,10 +167,51 @@ def test_a_sum_of_two_products_has_stocks_bits_and_each_remedy_lowers_it(gpu, mo
     """Stock fuses the first product in some elements, and the second in others."""
     monkeypatch.setenv("TRITON_DISABLE_LINE_INFO", "1")  # As under torch.compile.
     stock, (ours, compiled) = with_bias(gpu, "off")[0], with_bias(gpu, "auto")
-    assert torch.equal(ours, stock) and "rounds only some" in tag.explain(compiled)[0].reason
+    assert torch.equal(ours, stock) and "last bits would differ" in tag.explain(compiled)[0].reason
     ours, compiled = with_bias(gpu, "auto", enable_fp_fusion=False)
     assert_moved(gpu, compiled, "K")
     assert torch.equal(ours, with_bias(gpu, "off", enable_fp_fusion=False)[0])
     ours, compiled = with_bias(gpu, "fast", gather_recipe=str(Recipe(parts=1)))
     assert_moved(gpu, compiled, "K")
     torch.testing.assert_close(ours, stock, rtol=0, atol=1e-2)
+
+
+@triton.jit
+def weighted(Table, Index, Weights, Out, n, FORM: tl.constexpr):
+    r, c = tl.arange(0, 32), tl.arange(0, 64)
+    tile, acc = r[:, None] * 64 + c[None, :], tl.zeros((32, 64), tl.float32)
+    fixed, bias = tl.load(Table + tile), tl.load(Weights + c)[None, :]
+    for j in tl.range(0, n, 32, loop_unroll_factor=2 if FORM == "carried" else None):
+        x, w = tl.load(Table + tl.load(Index + j + r)[:, None] * 64 + c[None, :]), tl.load(Weights + j + r)[:, None]
+        if FORM == "invariant":
+            acc = tl.maximum(acc, x * w + fixed * bias)
+        elif FORM == "carried":
+            acc = (acc + x) * w
+        elif FORM == "scanned":
+            acc += tl.cumsum(x * w, 0) * fixed
+        else:
+            acc = tl.dot((w + r[None, :]).to(tl.float16), x.to(tl.float16), acc)
+    tl.store(Out + tile, acc * 0.1 + bias if FORM == "after the loop" else acc)
+
+
+@pytest.mark.parametrize(
+    "arch, form, is_lowered",
+    [
+        ("gfx950", "invariant", True),
+        ("gfx950", "after the loop", True),
+        ("gfx950", "carried", False),
+        ("gfx1250", "scanned", False),
+    ],
+)
+def test_products_that_llvm_moves_or_pairs_keep_stocks_bits(gpu, form, is_lowered):
+    torch.manual_seed(0)
+    *given, stock, ours = on(
+        gpu, torch.randn(160, 64), torch.randperm(160).int(), torch.randn(160), *torch.empty(2, 32, 64)
+    )
+    weighted[(1,)](*given, stock, 160, form, gather_mode="off")
+    compiled = weighted[(1,)](*given, ours, 160, form, gather_mode="auto")
+    assert torch.equal(ours, stock)
+    if is_lowered:
+        assert_moved(gpu, compiled, "Table", but_for=32 * 64 * 4)
+    else:
+        assert_declined(compiled, "last bits would differ")

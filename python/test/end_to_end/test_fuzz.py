@@ -115,6 +115,9 @@ UNEVENLY_FUSED = {
         use="softmax", rows=128, loop="wide", row_mask="negative", column_mask="bound", partner="before loop",
         rough=True, seed=52,
     ),
+    "in a reduction": Spec(
+        arch="gfx90a", use="sum", dtype="float64", columns=128, table="over 2 GiB", extra_mask="triangle", rough=True
+    ),
     "in the loop, and not in the iteration that stock peels off": Spec(
         arch="gfx942", stages=3, use="softmax", dtype="float8_e4m3fn", columns=16, pieces=2, walk="rows", loop="wide",
         index="uint16", index_load="scalar", widened=True, page=16, slots=True, order="offsets first",

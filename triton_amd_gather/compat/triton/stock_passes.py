@@ -108,6 +108,11 @@ def without_feature(name: str, llir: str) -> str:
     return re.sub(r"(?m)^(attributes #\d+ = \{)(.*) \}$", barred, llir)
 
 
+def without_dual_issue(llir: str) -> str:
+    """The same LLVM IR, whose instructions each keep a line. Triton 3.8's LLVM would drop such a function."""
+    return llir if triton_version() == (3, 8) else without_feature("vopd", llir)
+
+
 def with_waves(llir: str, least: int, most: int) -> str:
     """The same LLVM IR, whose kernel has from `least` to `most` waves on a SIMD."""
     size = r'("amdgpu-flat-work-group-size"=)'

@@ -72,17 +72,11 @@ def parse_encoding(text: str) -> Encoding | None:
     return None
 
 
-def has_blocks(matrix: str) -> bool:
-    """Whether a matrix layout gives each wave blocks of several instructions."""
-    fields = _fields(matrix)
-    return "tilesPerWarp" in fields or "register" in fields.get("ctaLayout", "")
-
-
 def with_waves(text: str, waves: tuple[int, int]) -> str | None:
-    """A matrix layout with its waves arranged anew. None if it has blocks."""
+    """A matrix layout with its waves arranged anew. None if each wave has a block of several instructions."""
     name, _, body = text.partition("<{")
     fields = parse_dictionary(body[:-2])
-    if has_blocks(text):
+    if "tilesPerWarp" in fields or "register" in fields.get("ctaLayout", ""):
         return None
     if "warpsPerCTA" in fields:
         fields["warpsPerCTA"] = str(list(waves))

@@ -39,6 +39,6 @@ def named(name: str, loc: str) -> str:
 
 
 def on_line(module: Module, op: Op) -> str:
-    """The words " on line N" for a message, or none if the op has no line."""
-    lines = source_lines(module, op.loc)
+    """The words " on line N" for a message, or none if the op has no line. That of `tl.sum` is its caller's."""
+    lines = [line for line in source_lines(module, op.loc) if not line[0].endswith("language/standard.py")]
     return f" on line {lines[0][1]}" if lines else ""

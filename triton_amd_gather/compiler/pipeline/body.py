@@ -81,7 +81,7 @@ class Body:
             self.buffer_of[view] = copy, buffer
             lds.read_instead(copy, view, users, self.pipeline.module)
         if count := 2 if self.ring.is_halved else self.ring.form.slices:
-            self.slices = cut_dot(Dot.at_top(self.ring.loop)[0], count, self.ring.is_cut_by_rows)
+            self.slices = cut_dot(Dot.at_top(self.ring.loop)[0], count)
         if self.ring.form.reads_ahead:
             self.read_first_tile()
         for x, lead in ((s.expr, s.lead) for s in self.pipeline.staged if s.expr.op == "running"):

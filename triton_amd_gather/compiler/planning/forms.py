@@ -8,8 +8,7 @@ from ..analysis.consumers import computation, first_operands, goes_through_lds, 
 from ..analysis.effects import orders_loads
 from ..analysis.later_loads import ADDRESSING
 from ..ir import Module, Op, Value, shape_of
-from ..ir.encodings import MatrixEncoding, OperandEncoding, encoding_of, has_blocks
-from ..ir.types import layout_of
+from ..ir.encodings import MatrixEncoding, OperandEncoding, encoding_of
 from ..ir.views import Constant, Dot
 from ..targets import SIMDS
 from .engine import CompileOptions
@@ -74,21 +73,7 @@ def ping_pong_slices(
             is_local = op.name in (*ADDRESSING, "scf.yield") or (is_elementwise(op) and not only_rearranges(op))
             if not is_local or any(x.op in own - {dot.op} for x in op.operands):
                 return 0
-    along_k = _most_slices(dot, module, options)
-    # gfx1250 does better with a whole dot in each turn.
-    return max(_most_row_slices(dot, module), 1) if along_k == 1 and not options.target.has_tdm else along_k
-
-
-def is_cut_by_rows(loop: Op, count: int, module: Module, options: CompileOptions) -> bool:
-    """Whether the loop's dot is too short for so many parts along K, as where one instruction takes a whole step."""
-    return count > 1 and _most_slices(Dot.at_top(loop)[0], module, options) < count
-
-
-def _most_row_slices(dot: Dot, module: Module) -> int:
-    layout, shape = encoding_of(dot.a, module), shape_of(dot.a.type)
-    assert isinstance(layout, OperandEncoding)
-    is_plain = len(shape) == 2 and not any(dot.scales) and not has_blocks(module.expand(layout_of(dot.op.result.type)))
-    return shape[0] // layout.span if is_plain else 1
+    return _most_slices(dot, module, options)
 
 
 def can_read_ahead(loop: Op, accesses: Sequence[RowAccess], module: Module, options: CompileOptions) -> bool:

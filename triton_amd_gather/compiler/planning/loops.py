@@ -19,8 +19,6 @@ from .function import Function
 from .plan import Fitted, Ring
 from .rings import completed, fit_ring, vector_loads, with_vectors
 
-_EARLY = Refusal("it stays a plain load, which starts before the loop above it and so costs no wait; leave it so")
-
 
 def loop_of(op: Op) -> Op | None:
     """The `for` loop that runs `op` at most once in each iteration."""
@@ -62,7 +60,6 @@ def plan_loop(function: Function, loop: Op, gathers: list[Op]) -> Ring | None:
         return None
     if not function.verdicts.keys().isdisjoint(ring.early_loads):  # It is part of a relay.
         ring = replace(ring, early_loads=())
-    function.refusals |= dict.fromkeys(ring.early_loads, _EARLY)
     offers = (function.candidate(op, tracer, ranks=(1, 2)) for op in vector_loads(ring))
     vectors = [offer for offer in offers if isinstance(offer, Candidate)]
     no_dma = refusals | {vector.access.op: vector.no_dma for vector in vectors}
@@ -73,6 +70,7 @@ def plan_loop(function: Function, loop: Op, gathers: list[Op]) -> Ring | None:
         how = f"{copy.engine}, {ahead} in a ring of {ring.depth}{', in a ping-pong' * bool(ring.form.slices)}"
         how += f", in turn {ring.turn_of(copy) + 1} of {len(ring.turns)}" * bool(ring.turns)
         how += ", with its first operands read ahead" * ring.form.reads_ahead
+        how += "; loads after the loop start early" * bool(ring.early_loads)
         if why := no_dma.get(copy.access.op):
             how += f"; no DMA, as {why.reason}"
         if tracer.disjoint:

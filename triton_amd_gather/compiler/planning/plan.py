@@ -83,8 +83,6 @@ class Ring:
     """Loads after the loop, such as of a bias, that follow its first copies instead, with the ops that compute them."""
     spare_registers: int = 0
     """Further reads join them, the smallest first, as long as they take no more than these."""
-    is_cut_by_rows: bool = False
-    """Whether the slices of its ping-pong are rows of the result."""
     is_halved: bool = False
     """Whether its only dot is cut in two, so that only half of its operands are read ahead."""
 

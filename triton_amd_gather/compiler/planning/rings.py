@@ -20,7 +20,7 @@ from . import default
 from .copies import Candidate, lay_out, most_in_flight
 from .engine import CompileOptions
 from .footprint import LoopNeeds, costs_no_workgroup, resident
-from .forms import can_read_ahead, find_turns, forms, is_cut_by_rows, is_halved, is_read_as_it_is, ping_pong_slices
+from .forms import can_read_ahead, find_turns, forms, is_halved, is_read_as_it_is, ping_pong_slices
 from .guards import least_argument
 from .plan import Fitted, Form, Ring
 from .unmasked import mark_bounds, plan_unmasked
@@ -147,7 +147,6 @@ def completed(ring: Ring, module: Module, options: CompileOptions) -> Ring:
         full_tiles=full,
         may_be_empty=_may_be_empty(ring.tracer, module),
         scalars=tuple(_scalars(ring)),
-        is_cut_by_rows=is_cut_by_rows(ring.loop, ring.form.slices, module, options),
         is_halved=ring.form.reads_ahead and is_halved(ring.loop, ring.accesses, module, options),
         spare_registers=_SPARE_VGPRS * default.has_lone_waves(options),
         first_reads=_first_reads(ring, module, options),

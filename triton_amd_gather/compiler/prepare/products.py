@@ -1,21 +1,29 @@
-"""Writes out which of a loop's products are rounded before they are added, as LLVM chooses in stock's binary.
+"""Writes out which products are rounded before they are added, as LLVM chooses in stock's binary.
 
 Left to itself, LLVM would choose otherwise in ours, and differently in each of a kernel's binaries.
 """
 
 from collections.abc import Callable, Collection, Iterable, Mapping
+from fractions import Fraction
 
 from ..analysis.access import Refusal
-from ..analysis.reductions import behind, way_from_product
+from ..analysis.reductions import behind, depends_on_order, way_from_product
 from ..ir import Builder, Module, Op, Value, element_type, shape_of
 from ..ir.fences import fenced, unfused
 from ..ir.locations import named, names, on_line
+from .sum_order import name_of_sum
 
-Opcodes = Mapping[int, set[str]]
-"""Those that each named op has in stock's binary, by its number."""
+Opcodes = Mapping[int, Mapping[str, int]]
+"""How many of each a named op has in a binary, by the op's number."""
 
 _NAME = "amd_gather.term."
 _SUMS = ("arith.addf", "arith.subf")
+_REDUCTIONS = ("tt.reduce", "tt.scan")
+_NAMED = (*_SUMS, *_REDUCTIONS, "arith.mulf")
+_FUSING, _ADDING = ("_fma", "_mad_mix", "_mac_f"), ("_add_f", "_sub_f", "_subrev_f")
+"""Parts of the names of instructions."""
+_DUAL = "_dual_"
+"""Two instructions that are issued as one share a line, and so say nothing of either op."""
 _FUSED = ("f16", "f32", "f64")
 _STEADY = ("tanh", "erf", "sin", "cos", "exp", "exp2", "log", "log2", "sqrt", "rsqrt")
 """Common functions of the math library whose bits are the same however their elements are paired."""
@@ -23,57 +31,106 @@ _EXACT = ("floor", "ceil", "trunc", "rint", "round", "fabs", "isnan", "isinf", "
 
 
 def name_arithmetic(module: Module) -> None:
-    """Number each sum and product in its location, which Triton's passes keep."""
-    ops = (op for op in module.op.nested() if op.name in (*_SUMS, "arith.mulf"))
-    for number, op in enumerate(op for op in ops if next(op.ancestors()).name not in ("tt.reduce", "tt.scan")):
-        op.loc = named(f"{_NAME}{number}", op.loc)
+    """Number each sum and product in its location, which Triton's passes keep. A reduction has one number."""
+    ops = (op for op in module.op.nested() if op.name in _NAMED and next(op.ancestors()).name not in _REDUCTIONS)
+    for number, op in enumerate(ops):
+        for each in (op, *op.nested()):
+            each.loc = named(f"{_NAME}{number}", each.loc)
 
 
 def number_of(op: Op, module: Module) -> int | None:
-    found = names(module, op.loc)[:1] if op.name in (*_SUMS, "arith.mulf") else []
+    found = names(module, op.loc) if op.name in _NAMED else []
     return next((int(name.removeprefix(_NAME)) for name in found if name.startswith(_NAME)), None)
 
 
+def left_to_llvm(module: Module, in_stock: Callable[[], Opcodes]) -> dict[int, Op]:
+    """The sums that may hold a product and are not written out, such as reductions. They can only be compared."""
+    sums = (op for op in module.op.nested() if depends_on_order(op) or _is_own_sum(op, module))
+    numbered = {number: op for op in sums if (number := number_of(op, module)) is not None}
+    return {
+        number: op
+        for number, op in numbered.items()
+        if number in in_stock() and (_count(in_stock()[number], _FUSING) or any(map(_products_behind, op.operands)))
+    }
+
+
+def compare_with_stock(sums: Mapping[int, Op], module: Module, ours: Opcodes, stock: Opcodes) -> Refusal | None:
+    """Both binaries must fuse the same share of each one's additions. Either may hold several copies of a loop."""
+
+    def share(opcodes: Mapping[str, int]) -> Fraction:
+        fused, rounded = (_count(opcodes, words) for words in (_FUSING, _ADDING))
+        return Fraction(fused, fused + rounded or 1)
+
+    for number, op in sums.items():
+        both = ours.get(number, {}), stock[number]
+        if share(both[0]) != share(both[1]) and not any(_DUAL in opcode for opcodes in both for opcode in opcodes):
+            return _refusal(module, op)
+    return None
+
+
+def _is_own_sum(op: Op, module: Module) -> bool:
+    """Not one inside a reduction, nor a deferred one, which has that name and is the same in every binary."""
+    return op.name in _SUMS and next(op.ancestors()).name not in _REDUCTIONS and not name_of_sum(op, module)
+
+
+def _count(opcodes: Mapping[str, int], words: Collection[str]) -> int:
+    """Of the elements, of which a packed instruction takes two."""
+    own = (opcode for opcode in opcodes if _DUAL not in opcode and any(word in opcode for word in words))
+    return sum(opcodes[opcode] * (1 + ("_pk_" in opcode)) for opcode in own)
+
+
+def _refusal(module: Module, sum: Op, other_remedy: str = "") -> Refusal:
+    return Refusal(
+        f"LLVM rounds some products of the sum{on_line(module, sum)} in stock's binary and others in ours, so the "
+        f"last bits would differ; set TRITON_DEFAULT_FP_FUSION=0{other_remedy}"
+    )
+
+
 def follow_stock(
-    loop: Op, module: Module, in_stock: Callable[[], Opcodes], shapes: Collection[tuple[int, ...]] | None = None
+    function: Op,
+    loops: Collection[Op],
+    module: Module,
+    in_stock: Callable[[], Opcodes],
+    shapes: Collection[tuple[int, ...]] | None = None,
 ) -> tuple[bool, Refusal | None]:
-    """Say whether the loop has a sum of a product, and why one keeps other bits. `shapes` limits the sums to those."""
-    before, has_any, refusal = Builder(loop.loc), False, None
+    """Say whether the gather `loops` have a sum of a product, and why one of those cannot have stock's bits.
 
-    def has(op: Op, *words: str) -> bool:
-        number = number_of(op, module)
-        return number is not None and any(word in opcode for opcode in in_stock().get(number, ()) for word in words)
+    Outside them our code is stock's, so LLVM may well repeat an uneven choice. `shapes` limits the sums to those.
+    """
+    before, has_any, refusal = Builder(function.loc), False, None
 
-    # A deferred sum has no number: it is the same code in every binary.
-    for op in [op for op in loop.nested() if op.name in _SUMS and number_of(op, module) is not None]:
-        terms = {n: found for n, x in enumerate(op.operands) if (found := _products_behind(x, loop))}
-        is_wanted = shapes is None or shape_of(op.result.type) in shapes
-        if not terms or element_type(op.result.type) not in _FUSED or not is_wanted:
+    def has(op: Op, words: Collection[str]) -> bool:
+        return (number := number_of(op, module)) is not None and _count(in_stock().get(number, {}), words) > 0
+
+    for op in [op for op in function.nested() if _is_own_sum(op, module) and element_type(op.result.type) in _FUSED]:
+        terms = {n: found for n, x in enumerate(op.operands) if (found := _products_behind(x))}
+        is_in_loop = any(outer in loops for outer in op.ancestors())
+        if not terms or not (shapes is None or (is_in_loop and shape_of(op.result.type) in shapes)):
             continue
         chains = {n: chain for n in terms if (chain := way_from_product(op.operands[n]))}
-        is_fused, is_rounded = has(op, "_fma", "_mad", "_mac"), has(op, "_add_f", "_sub_f", "_subrev_f")
+        is_fused, is_rounded = has(op, _FUSING), has(op, _ADDING)
         # Of two products, the one that is fused has no instruction of its own.
-        places = [n for n, found in terms.items() if len(terms) == 1 or not any(has(x, "_mul_f") for x in found)]
-        if is_fused and (is_rounded or chains.keys().isdisjoint(places)):
-            refusal = Refusal(
-                f"stock's binary rounds only some of the products in the sum{on_line(module, op)}, which ours cannot "
-                "repeat bit for bit; write that sum with tl.fma, set TRITON_DEFAULT_FP_FUSION=0, or use the mode `fast`"
-            )
-        if is_fused and chains:
-            place = next(n for n in (*places, *chains) if n in chains)
-            _fuse(op, place, chains[place])
-        elif direct := [n for n, chain in chains.items() if len(chain) == 1 and not is_rounded]:  # Stock does not say.
-            _fuse(op, direct[0], chains[direct[0]])
+        places = [n for n, found in terms.items() if len(terms) == 1 or not any(has(x, ["_mul_f"]) for x in found)]
+        is_uneven = is_fused and (is_rounded or chains.keys().isdisjoint(places))
+        if not is_in_loop and (is_uneven or not (is_fused or is_rounded)):
+            continue
+        if is_uneven:
+            refusal = _refusal(module, op, ", write the sum with tl.fma, or use the mode `fast`")
+        # Where stock's binary says nothing, as LLVM mostly would.
+        likely = [n for n, chain in chains.items() if chain == [op.operands[n].op] and chain[0].block is op.block]
+        if choices := [n for n in (*places, *chains) if n in chains] if is_fused else [] if is_rounded else likely:
+            _fuse(op, choices[0], chains[choices[0]])
         else:
             for place, chain in chains.items():
                 _round(op, place, chain, before)
-        has_any |= bool(chains)
-    loop.replace_with([*before.ops, loop])
+        has_any |= bool(chains) and is_in_loop
+    first = function.body.ops[0]
+    first.replace_with([*before.ops, first])
     return has_any, refusal
 
 
-def _products_behind(term: Value, loop: Op) -> list[Op]:
-    return [op for op in behind([term]) if op.name == "arith.mulf" and loop.defines(op.result)]
+def _products_behind(term: Value) -> list[Op]:
+    return [op for op in behind([term]) if op.name == "arith.mulf"]
 
 
 def _moved(builder: Builder, value: Value, moves: Iterable[Op]) -> Value:
@@ -96,7 +153,7 @@ def _fuse(sum: Op, place: int, chain: list[Op]) -> None:
 def _round(sum: Op, place: int, chain: list[Op], before: Builder) -> None:
     builder, (product, *moves) = Builder(sum.loc), chain
     sum.operands[place] = _moved(builder, unfused(builder, product.result, before), moves)
-    sum.replace_with([*builder.ops, sum])
+    product.replace_with([product, *builder.ops])
 
 
 def isolate_functions(loop: Op) -> bool:

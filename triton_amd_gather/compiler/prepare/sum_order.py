@@ -43,11 +43,11 @@ def restore_layouts(module: Module, layouts: Mapping[str, str]) -> None:
 def named_sums(module: Module) -> Iterator[tuple[str, Op]]:
     """Stock may split a sum into one in the loop and one after it. Their shapes tell them apart."""
     for op in filter(depends_on_order, module.op.nested()):
-        if name := _name(op, module):
+        if name := name_of_sum(op, module):
             yield f"{name} of {shape_of(op.operands[0].type)}", op
 
 
-def _name(op: Op, module: Module) -> str | None:
+def name_of_sum(op: Op, module: Module) -> str | None:
     return next((name for name in names(module, op.loc)[:1] if name.startswith(_NAME)), None)
 
 

@@ -65,26 +65,6 @@ def test_a_lone_wave_multiplies_right_after_a_barrier_with_what_it_read_before(g
 
 
 @triton.jit
-def short_steps(A, B, Rows, Out, K):
-    m, k = tl.arange(0, 128), tl.arange(0, 32)
-    rows, acc = tl.load(Rows + m)[:, None], tl.zeros((128, 128), tl.float32)
-    for j in range(0, K, 32):
-        acc = tl.dot(tl.load(A + rows * K + j + k[None, :]), tl.load(B + m[None, :] * K + j + k[:, None]), acc)
-    tl.store(Out + m[:, None] * 128 + m[None, :], acc)
-
-
-@pytest.mark.archs("gfx950")
-def test_a_dot_with_one_instruction_along_k_is_cut_by_rows(gpu):
-    torch.manual_seed(0)
-    given, (stock, ours) = (*torch.randn(2, 128, 192).half(), torch.randperm(128).int()), torch.zeros(2, 128, 128)
-    launch = functools.partial(short_steps[(1,)], *given, K=192, num_warps=8, matrix_instr_nonkdim=16)
-    launch(stock, gather_mode="off")
-    kernel = launch(ours, gather_mode="auto", gather_recipe=str(Recipe(form="early ping-pong")))
-    assert torch.equal(ours, stock) and "amdg.concat" in kernel.asm["ttgir"]
-    assert gpu.sim.launches[-1].loop.by_opcode["s_setprio"] == 8  # Two for each of four parts.
-
-
-@triton.jit
 def scaled_rows(A, As, B, Bs, Rows, Out, K, LEFT: tl.constexpr, RIGHT: tl.constexpr, BK: tl.constexpr):
     ka: tl.constexpr = BK // 2 if LEFT == "e2m1" else BK
     kb: tl.constexpr = BK // 2 if RIGHT == "e2m1" else BK

@@ -112,8 +112,8 @@ def test_a_load_after_the_loop_starts_before_it_unless_a_store_lies_between(arch
     with tag.simulate(arch) as sim:
         compiled = add_product[(1,)](a, b, index, out, length, clears, gather_mode="auto")
     assert_equal(out, a.float() @ b.float() + (not clears))
-    rows, summand, _ = tag.explain(compiled)
-    assert rows.lowering != "stock" and ("starts before the loop" in summand.reason) != clears
+    rows = tag.explain(compiled)[0]
+    assert rows.lowering != "stock" and ("after the loop start early" in rows.reason) != clears
     later = itertools.dropwhile(
         lambda step: step.operation.kind != "matrix", sim.launches[0].traces[0].waves[0].steps()
     )

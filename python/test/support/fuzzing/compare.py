@@ -19,7 +19,7 @@ from triton_amd_gather.dispatch import guards
 from triton_amd_gather.simulator import SimulatorError
 
 INPUTS = 4
-UNEVEN = "rounds only some of the products"
+UNEVEN = "the last bits would differ"
 _SIBLINGS = {
     "full": Recipe(chip="full", lower=True),
     "stock": Recipe(lower=False),
