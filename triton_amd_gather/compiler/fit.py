@@ -76,8 +76,6 @@ class _Candidates:
         """The verdicts of the latest plan."""
         self.loops: list[Fitted] = []
         """What the plans found for each loop that has a legal ring."""
-        self.cannot_follow = False
-        """Whether only stock's own binary has stock's bits."""
         self.was_compared = False
         """Whether ours lost to stock's by what it takes, which depends on the size class too."""
 
@@ -120,13 +118,14 @@ class _Candidates:
     def fallback(self) -> Kernel:
         """Stock's candidate. If another binary of this kernel may be ours, this one must add up as that one does."""
         try:
-            if self.cannot_follow and self.prepared and self.prepared.as_stocks:
-                self.source.program, self.source.with_descriptors = self.prepared.as_stocks.copy(), None
-            elif self.prepared and self.changes_bits(self.prepared):
+            kernel = self.prepared
+            if kernel and not kernel.cannot_follow and self.changes_bits(kernel):
                 kernel = self.source.fork(only_defers=True, sites=self.sites)
-                run(kernel, Leg.PREPARE | Leg.LOWER | Leg.MEASURE)
-                if kernel.footprint.lds_bytes <= self.options.target.lds_bytes:
+                is_whole = run(kernel, Leg.PREPARE | Leg.LOWER | Leg.MEASURE)
+                if is_whole and kernel.footprint.lds_bytes <= self.options.target.lds_bytes:
                     return kernel
+            if kernel and kernel.as_stocks and kernel.with_descriptors and not kernel.is_unrolled:  # For its bits.
+                self.source.program, self.source.with_descriptors = kernel.as_stocks.copy(), None
         except Exception as error:
             warn_of_fallback("fell back to stock Triton", error)
         kernel = stock(self.source, self.sites)
@@ -166,7 +165,7 @@ class _Candidates:
                 if not run(kernel, Leg.LOWER | Leg.MEASURE):
                     break
             finally:
-                self.sites, self.cannot_follow = kernel.sites, kernel.cannot_follow is not None
+                self.sites = kernel.sites
                 self.loops += kernel.loops
             if kernel.footprint.lds_bytes <= lds_bytes:
                 return kernel

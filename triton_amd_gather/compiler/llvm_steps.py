@@ -13,7 +13,7 @@ from .targets import SIMDS
 
 
 def same_sums(kernel: Kernel) -> bool:
-    if kernel.planned and kernel.as_stocks:
+    if (kernel.planned or kernel.only_defers) and kernel.as_stocks:
         module, in_stock = kernel.program.read(), functools.cache(lambda: arithmetic.in_stock(kernel))
         sums = products.left_to_llvm(module, in_stock)
         if refusal := sums and products.compare_with_stock(sums, module, arithmetic.in_ours(kernel), in_stock()):

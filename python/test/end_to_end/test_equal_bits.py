@@ -99,7 +99,10 @@ def test_a_sum_that_is_not_proved_safe_to_defer_has_stocks_bits(gpu, first, form
 def test_other_attentions_have_the_same_bits_alone_and_beside_a_longer_request(gpu, form):
     """The first two give LLVM more products to fuse. The others have a loop that stays when Triton removes one."""
     beside, compiled = first_request(gpu, [60, 250], "force", form=form)
-    assert_moved(gpu, compiled, "K")
+    if form == "weighted":
+        assert_declined(compiled, "last bits would differ")
+    else:
+        assert_moved(gpu, compiled, "K")
     assert torch.equal(beside, first_request(gpu, [60], "force", form=form)[0])
 
 

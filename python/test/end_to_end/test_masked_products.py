@@ -7,6 +7,7 @@ import triton.language as tl
 from support.lowered import ARCHS, assert_moved, on
 from triton.language.extra import libdevice
 
+import triton_amd_gather as tag
 from triton_amd_gather.compiler.recipe import Recipe
 
 
@@ -52,10 +53,10 @@ def masked(Q, K, Index, Scales, Out, heads, length, FORM: tl.constexpr, ROWS: tl
 
 AS_STOCK = "bound", "from before the loop", "negated bound", "rows and a true mask", "true", "true to the end", "split"
 AS_STOCK += "times minus one", "loaded"
-AS_LLVM_SEES_FIT = "partly true", "two products", "capped sum", "library"
+MAY_BE_UNEVEN = "partly true", "two products", "capped sum"
 CASES = [
     pytest.param(arch, form, rows, marks=() if (arch, rows) == (ARCHS[n % 3], (64, 16)[n % 2]) else pytest.mark.slow)
-    for n, form in enumerate(AS_STOCK + AS_LLVM_SEES_FIT)
+    for n, form in enumerate((*AS_STOCK, *MAY_BE_UNEVEN, "library"))
     for arch in ARCHS[:3]
     for rows in (64, 16)
 ]
@@ -67,7 +68,8 @@ def result(gpu, form, rows, mode, **recipe):
     *given, out = on(gpu, *inputs, torch.zeros(rows, 64))
     options = {"gather_recipe": str(Recipe(**recipe))} if recipe else {}
     compiled = masked[(1,)](*given, out, rows - 3, 170, form, rows, gather_mode=mode, **options)
-    if recipe.get("lower"):
+    is_uneven = form in MAY_BE_UNEVEN and any("last bits would differ" in site.reason for site in tag.explain(compiled))
+    if recipe.get("lower") and not is_uneven:
         assert_moved(gpu, compiled, "K", by="register" if gpu.arch == "gfx942" else None)
     return out
 
@@ -76,4 +78,4 @@ def result(gpu, form, rows, mode, **recipe):
 def test_all_binaries_round_the_same_products(gpu, form, rows):
     ours, stock = result(gpu, form, rows, "auto", lower=True), result(gpu, form, rows, "off")
     assert torch.equal(ours, result(gpu, form, rows, "auto", lower=False))
-    torch.testing.assert_close(ours, stock, **{} if form in AS_LLVM_SEES_FIT else dict(rtol=0, atol=0))
+    torch.testing.assert_close(ours, stock, **{} if form == "library" else dict(rtol=0, atol=0))
