@@ -104,10 +104,10 @@ def follow_stock(
 
     for op in [op for op in function.nested() if _is_own_sum(op, module) and element_type(op.result.type) in _FUSED]:
         terms = {n: found for n, x in enumerate(op.operands) if (found := _products_behind(x))}
-        is_in_loop = any(outer in loops for outer in op.ancestors())
-        if not terms or not (shapes is None or (is_in_loop and shape_of(op.result.type) in shapes)):
-            continue
         chains = {n: chain for n in terms if (chain := way_from_product(op.operands[n]))}
+        is_in_loop = any(outer in loops for outer in op.ancestors())
+        if not chains or not (shapes is None or (is_in_loop and shape_of(op.result.type) in shapes)):
+            continue
         is_fused, is_rounded = has(op, _FUSING), has(op, _ADDING)
         # Of two products, the one that is fused has no instruction of its own.
         places = [n for n, found in terms.items() if len(terms) == 1 or not any(has(x, ["_mul_f"]) for x in found)]
@@ -123,7 +123,7 @@ def follow_stock(
         else:
             for place, chain in chains.items():
                 _round(op, place, chain, before)
-        has_any |= bool(chains) and is_in_loop
+        has_any |= is_in_loop
     first = function.body.ops[0]
     first.replace_with([*before.ops, first])
     return has_any, refusal
