@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -39,6 +40,8 @@ class Kernel:
     """The source with its sums named, if it has any whose bits depend on their layout."""
     as_stocks: Program | None = None
     """The TTIR that stock would compile, with its arithmetic named, if LLVM may fuse any of it."""
+    left_to_llvm: Mapping[int, Refusal] = field(default_factory=dict)
+    """The sums that LLVM must be seen to fuse as in stock's binary, by their numbers."""
     cannot_follow: Refusal | None = None
     """Why only stock's own binary has stock's bits."""
     is_rerolled: bool = False

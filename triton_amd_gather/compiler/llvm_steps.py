@@ -1,7 +1,5 @@
 """The last steps of `passes.py`, which take a kernel through LLVM and so find out what it needs of a compute unit."""
 
-import functools
-
 from ..compat.triton import llvm_faults, stock_passes
 from . import arithmetic, errata
 from .kernel import Kernel
@@ -13,11 +11,10 @@ from .targets import SIMDS
 
 
 def same_sums(kernel: Kernel) -> bool:
-    if (kernel.planned or kernel.only_defers) and kernel.as_stocks:
-        module, in_stock = kernel.program.read(), functools.cache(lambda: arithmetic.in_stock(kernel))
-        sums = products.left_to_llvm(module, in_stock)
-        if refusal := sums and products.compare_with_stock(sums, module, arithmetic.in_ours(kernel), in_stock()):
-            kernel.cannot_follow, kernel.sites = refusal, withdrawn(kernel.sites, refusal.reason)
+    if kernel.left_to_llvm:
+        ours, stock = arithmetic.in_ours(kernel), arithmetic.in_stock(kernel)
+        if refusal := products.compare_with_stock(kernel.left_to_llvm, ours, stock):
+            kernel.sites = withdrawn(kernel.sites, refusal.reason)
             return False
     return True
 

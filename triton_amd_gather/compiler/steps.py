@@ -237,6 +237,9 @@ def multiply_adds(kernel: Kernel) -> None:
             has_exponential = any(op.name == "math.exp" for op in loop.nested())
             kernel.fuses_products |= has_exponential and stock_passes.fuses_into_exponentials()
             kernel.fuses_products |= products.isolate_functions(loop) | masks.round_masked_products(loop)
+        if loops and kernel.as_stocks:
+            in_stock = functools.cache(lambda: arithmetic.in_stock(kernel))
+            kernel.left_to_llvm = products.left_to_llvm(kernel.program.read(), in_stock)
 
 
 def _follow_stock(kernel: Kernel, loops: Sequence[Op], shapes: Collection[tuple[int, ...]] | None = None) -> None:

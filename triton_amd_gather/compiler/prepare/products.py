@@ -39,32 +39,32 @@ def name_arithmetic(module: Module) -> None:
 
 
 def number_of(op: Op, module: Module) -> int | None:
-    found = names(module, op.loc) if op.name in _NAMED else []
-    return next((int(name.removeprefix(_NAME)) for name in found if name.startswith(_NAME)), None)
+    return next((int(name.removeprefix(_NAME)) for name in names(module, op.loc) if name.startswith(_NAME)), None)
 
 
-def left_to_llvm(module: Module, in_stock: Callable[[], Opcodes]) -> dict[int, Op]:
-    """The sums that may hold a product and are not written out, such as reductions. They can only be compared."""
+def left_to_llvm(module: Module, in_stock: Callable[[], Opcodes]) -> dict[int, Refusal]:
+    """The sums that may be fused and are not written out, such as reductions. Each has what to say if it differs."""
+
+    def may_be_fused(op: Op, number: int) -> bool:
+        passed = [{x.name for x in behind([term])} for term in op.operands]
+        is_open = any("arith.mulf" in ops and "arith.select" not in ops for ops in passed)  # See masks.py for those.
+        return number in in_stock() and (is_open or _count(in_stock()[number], _FUSING) > 0)
+
     sums = (op for op in module.op.nested() if depends_on_order(op) or _is_own_sum(op, module))
-    numbered = {number: op for op in sums if (number := number_of(op, module)) is not None}
-    return {
-        number: op
-        for number, op in numbered.items()
-        if number in in_stock() and (_count(in_stock()[number], _FUSING) or any(map(_products_behind, op.operands)))
-    }
+    return {n: _refusal(module, op) for op in sums if (n := number_of(op, module)) is not None and may_be_fused(op, n)}
 
 
-def compare_with_stock(sums: Mapping[int, Op], module: Module, ours: Opcodes, stock: Opcodes) -> Refusal | None:
+def compare_with_stock(sums: Mapping[int, Refusal], ours: Opcodes, stock: Opcodes) -> Refusal | None:
     """Both binaries must fuse the same share of each one's additions. Either may hold several copies of a loop."""
 
     def share(opcodes: Mapping[str, int]) -> Fraction:
         fused, rounded = (_count(opcodes, words) for words in (_FUSING, _ADDING))
         return Fraction(fused, fused + rounded or 1)
 
-    for number, op in sums.items():
+    for number, refusal in sums.items():
         both = ours.get(number, {}), stock[number]
         if share(both[0]) != share(both[1]) and not any(_DUAL in opcode for opcodes in both for opcode in opcodes):
-            return _refusal(module, op)
+            return refusal
     return None
 
 
