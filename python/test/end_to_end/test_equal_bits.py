@@ -7,9 +7,11 @@ import triton.language as tl
 from support.lowered import assert_declined, assert_moved, on, sampled
 
 import triton_amd_gather as tag
+from triton_amd_gather.compat.versions import triton_version
 from triton_amd_gather.compiler.recipe import Recipe
 
 MINUS_INFINITY = tl.constexpr(float("-inf"))
+SEES_DUAL_ISSUES = pytest.mark.skipif(triton_version() == (3, 8), reason="see Equal bits in docs/limits.md")
 
 
 @triton.jit
@@ -203,7 +205,7 @@ def weighted(Table, Index, Weights, Out, n, FORM: tl.constexpr):
         ("gfx950", "invariant", True),
         ("gfx950", "after the loop", True),
         ("gfx950", "carried", False),
-        ("gfx1250", "scanned", False),
+        pytest.param("gfx1250", "scanned", False, marks=SEES_DUAL_ISSUES),
     ],
 )
 def test_products_that_llvm_moves_or_pairs_keep_stocks_bits(gpu, form, is_lowered):
