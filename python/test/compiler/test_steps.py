@@ -10,7 +10,6 @@ from pathlib import Path
 import pytest
 from filecheck.matcher import Matcher
 from filecheck.options import Options
-from triton._C.libtriton import ir
 from triton.backends.amd.compiler import HIPBackend
 from triton.compiler import make_backend
 
@@ -27,10 +26,8 @@ RUNS = {f"{file.stem}-{run[0]}": (file, *run) for file in FILES for run in RUN.f
 
 def output_of(file, arch, mode, names):
     """The module after the steps, and then what became of its sites."""
-    backend, context = make_backend(gpu_target(arch)), ir.context()
-    ir.load_dialects(context)
-    backend.load_dialects(context)
-    program = Program(mlir.from_text(file.read_text(), context))
+    backend = make_backend(gpu_target(arch))
+    program = Program(mlir.from_text(file.read_text(), mlir.new_context()))
     options = backend.parse_options(dict(zip(("gather_mode", "gather_role"), mode.split(","), strict=False)))
     kernel = Kernel(program, HIPBackend, options, {}, lds_budget=65536)
     ended = [name for name in names if not passes.run_step(kernel, getattr(steps, name))]

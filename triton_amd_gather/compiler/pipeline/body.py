@@ -119,9 +119,9 @@ class Body:
 
     def meet(self, step: Step) -> None:
         """Its barrier does not wait for the writes that finish a tile."""
-        self.top.run(
-            [*(wait_for_accesses(self.top.target, global_too=False) if self.work.finish else ()), BARE_BARRIER]
-        )
+        if self.work.finish:
+            self.top.run(wait_for_accesses(self.top.target, global_too=False))
+        self.top.run([BARE_BARRIER])
 
     def fence(self, step: Step) -> None:
         self.top.run([NO_REORDERING])

@@ -82,7 +82,7 @@ class Ring:
     early_loads: tuple[Op, ...] = ()
     """Loads after the loop, such as of a bias, that follow its first copies instead, with the ops that compute them."""
     spare_registers: int = 0
-    """Further reads join them, the smallest first, as long as they take no more than these."""
+    """Further reads join `first_reads`, the smallest first, as long as they take no more than these."""
     is_halved: bool = False
     """Whether its only dot is cut in two, so that only half of its operands are read ahead."""
 

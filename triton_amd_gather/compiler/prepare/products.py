@@ -116,9 +116,13 @@ def follow_stock(
             continue
         if is_uneven:
             refusal = _refusal(module, op, ", write the sum with tl.fma, or use the mode `fast`")
-        # Where stock's binary says nothing, as LLVM mostly would.
-        likely = [n for n, chain in chains.items() if chain == [op.operands[n].op] and chain[0].block is op.block]
-        if choices := [n for n in (*places, *chains) if n in chains] if is_fused else [] if is_rounded else likely:
+        if is_fused:
+            choices = [n for n in (*places, *chains) if n in chains]
+        elif is_rounded:
+            choices = []
+        else:  # Stock's binary says nothing, so do as LLVM mostly would.
+            choices = [n for n, chain in chains.items() if len(chain) == 1 and chain[0].block is op.block]
+        if choices:
             _fuse(op, choices[0], chains[choices[0]])
         else:
             for place, chain in chains.items():
